@@ -5,7 +5,7 @@ use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 
-/// A question that is asked of every run. It has no findings for a run that it does not fit.
+/// A question that is evaluated for every run. It has no findings for a run that it does not apply to.
 pub trait Answer {
     /// Adds the saved part of the answer to the results.
     fn work_out(&self, _results: &mut Results) {}

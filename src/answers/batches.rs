@@ -1,4 +1,5 @@
-//! The sum over servers that were measured at once, and when a batch would finish.
+//! The total throughput of servers that were measured at the same time, and how long a batch of jobs would
+//! take.
 
 use super::answer::Answer;
 use super::finding::{BatchTime, Fact};
@@ -12,7 +13,7 @@ use crate::model::results::curve::{Curve, Level, Together};
 use crate::model::results::headline::{Basis, Headline};
 use itertools::Itertools;
 
-/// A time that may be off by more than this share is given as a range.
+/// A batch time is given as a range if its relative margin of error is above this value.
 const NOTABLE_MARGIN: f64 = 0.2;
 
 pub struct BatchTimes;
@@ -31,13 +32,13 @@ impl Answer for Totals {
     }
 
     fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
-        if has_jobs(results) { Vec::new() } else { paces(results) }
+        if has_jobs(results) { Vec::new() } else { batch_time_facts(results) }
     }
 }
 
 impl Answer for BatchTimes {
     fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
-        if has_jobs(results) { paces(results) } else { Vec::new() }
+        if has_jobs(results) { batch_time_facts(results) } else { Vec::new() }
     }
 }
 
@@ -45,11 +46,11 @@ fn has_jobs(results: &Results) -> bool {
     results.cells.iter().any(|cell| cell.goals.jobs.is_some())
 }
 
-/// A finding for each workload.
-fn paces(results: &Results) -> Vec<Fact<'static>> {
+/// Returns at most one finding for each workload.
+fn batch_time_facts(results: &Results) -> Vec<Fact<'static>> {
     let workloads = group_by(&results.curves, |curve| {
         let cell = curve.any_cell(&results.cells);
-        // Only servers that were measured at once add up.
+        // Throughputs are added only for servers that were measured at the same time.
         let alone = (!is_one_of_several(cell)).then_some(&cell.id);
         (alone, on_any_server(cell, Aspect::is_label_or_work))
     });
@@ -59,7 +60,7 @@ fn paces(results: &Results) -> Vec<Fact<'static>> {
         let working =
             curves.iter().map(|curve| Some(&results.cells[working_level(curve)?.typical]));
         match working.collect::<Option<Vec<_>>>() {
-            Some(cells) => pace(&cells, workload).map(Fact::BatchTime),
+            Some(cells) => batch_time(&cells, workload).map(Fact::BatchTime),
             None => Some(Fact::BatchTimeUnknown { jobs: first.goals.jobs?, workload }),
         }
     };
@@ -86,7 +87,8 @@ fn sum(cells: &[&CellResult]) -> Together {
     }
 }
 
-/// The level to run a batch at: the highest within an SLO, else the sweet spot, else the fastest.
+/// The level to run a batch at. In order of preference, it is the highest level within the SLO, the sweet
+/// spot, or the fastest level.
 fn working_level(curve: &Curve) -> Option<&Level> {
     let measured = || curve.levels.iter().filter(|level| level.throughput().is_some());
     let passing = curve.bracket.and_then(|bracket| Some(curve.levels[bracket.passes?].point));
@@ -98,7 +100,7 @@ fn working_level(curve: &Curve) -> Option<&Level> {
     measured().find(|level| Some(level.point) == point).or_else(fastest)
 }
 
-/// The settings that tell a workload from the others.
+/// Names a workload by the settings that can distinguish it from other workloads.
 fn workload_name(cell: &CellResult) -> String {
     let work = &cell.settings.work;
     let labels = on_any_server(cell, |aspect| aspect == Aspect::Label);
@@ -111,8 +113,9 @@ fn workload_name(cell: &CellResult) -> String {
     parts.join(", ")
 }
 
-/// `cells` has one for each server.
-fn pace(cells: &[&CellResult], workload: String) -> Option<BatchTime> {
+/// The combined rate of `cells`, which has one cell for each server. None if a cell has no headline figures,
+/// or if there is only one server and no `--jobs`.
+fn batch_time(cells: &[&CellResult], workload: String) -> Option<BatchTime> {
     let jobs = cells[0].goals.jobs;
     if cells.len() == 1 && jobs.is_none() {
         return None;

@@ -1,4 +1,4 @@
-//! The extent of a run that has too many curves to describe each.
+//! A summary of a run that has too many curves to describe separately.
 
 use super::answer::Answer;
 use super::finding::Fact;

@@ -1,4 +1,4 @@
-//! Whether the server stops work on a request whose client has gone.
+//! Whether the server stops work on a request after the client has cancelled it.
 
 use super::answer::Answer;
 use super::finding::Fact;
@@ -9,16 +9,17 @@ use crate::model::results::curve::Curve;
 pub struct Cancellations;
 
 impl Answer for Cancellations {
-    /// Of the level that tells most: one at which work was not freed, or else any at which it was.
+    /// Reports the most informative level. A level at which the server kept working comes first, and then a
+    /// level at which it stopped.
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let typical = curve.levels.iter().map(|level| &cells[level.typical]);
         let all = typical
             .filter(|cell| cell.status == CellStatus::Ok)
             .filter_map(|cell| Some((cell, cell.cancellation?)));
-        let telling =
+        let most_informative =
             all.max_by_key(|(_, it)| (it.freed.map(|freed| !freed), it.evidence.is_some()));
         Vec::from_iter(
-            telling.map(|(cell, cancellation)| Fact::Cancellation { cell, cancellation }),
+            most_informative.map(|(cell, cancellation)| Fact::Cancellation { cell, cancellation }),
         )
     }
 }

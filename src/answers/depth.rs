@@ -12,15 +12,16 @@ use itertools::Itertools;
 pub struct AtDepth;
 
 impl Answer for AtDepth {
-    /// Only where nothing else differs but the load, of which it takes the lightest.
+    /// Compares the lowest level of each curve. There is a finding only if the curves differ in nothing but
+    /// depth.
     fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
-        let lightest = results.curves.iter().map(|curve| curve.any_cell(&results.cells));
-        let but_for_depth = |cell: &&CellResult| {
+        let lowest_levels = results.curves.iter().map(|curve| curve.any_cell(&results.cells));
+        let key_without_depth = |cell: &&CellResult| {
             let counts =
                 |aspect: Aspect| aspect.is_label_or_work() || aspect == Aspect::Load(OfLoad::Level);
             Dimensions::of(cell, counts).without("depth")
         };
-        let [cells] = &group_by(lightest, but_for_depth)[..] else { return Vec::new() };
+        let [cells] = &group_by(lowest_levels, key_without_depth)[..] else { return Vec::new() };
         let valid = cells.iter().filter(|cell| cell.valid_headline().is_some());
         let ends = valid.minmax_by_key(|cell| cell.settings.work.depth).into_option();
         Vec::from_iter(ends.and_then(|(shallow, deep)| change(shallow, deep)))

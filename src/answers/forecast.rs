@@ -1,4 +1,4 @@
-//! How long cells will take, from what earlier ones did.
+//! Estimates how long cells will take, from the results of earlier cells.
 
 use crate::analysis::stop_target::Target;
 use crate::model::cell::Cell;
@@ -15,18 +15,19 @@ use crate::model::results::cell::CellResult;
 use crate::model::time;
 use crate::stats::policy::{SETTLING_TURNOVERS, SHORTEST_SECONDS};
 
-/// With one level to go by, a request's time is taken to grow as this power of the load.
+/// If only one level is known, a request's time is assumed to grow as this power of the load.
 const USUAL_GROWTH: f64 = 0.3;
 
-/// The share of a job's time that is taken to grow with its prompt is at most this, and without a TTFT
-/// to go by the next.
+/// Prefill is assumed to take at most this share of a job's time.
 const MOST_PREFILL: f64 = 0.9;
+/// Prefill is assumed to take this share of a job's time if no TTFT is known.
 const USUAL_PREFILL: f64 = 0.2;
 
-/// An open loop is taken to have this many requests in flight, until it has been measured.
+/// An open loop is assumed to have this many requests in flight, until it has been measured.
 const USUAL_STREAMS: u32 = 32;
 
-/// A cell's length. A turnover is the time that one job takes under its load.
+/// A cell's duration, as turnovers plus fixed seconds. A turnover is the time that one job takes under the
+/// cell's load.
 #[derive(Clone, Copy, Default)]
 pub struct Extent {
     pub turnovers: f64,
@@ -34,7 +35,7 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// None if a file, or the course of agents' sessions, decides it.
+    /// None if the duration depends on an input file, or on how agent sessions develop.
     pub fn of(cell: &Cell, goals: &Goals) -> Option<Self> {
         let Cell { load, work, .. } = cell;
         if (!load.has_length() && work.has_own_length())
@@ -57,7 +58,7 @@ impl Extent {
                 is_regular,
             ),
         };
-        // The last request takes a turnover to end, of which its own share has been counted.
+        // The last request needs a whole turnover to end. Its own share of that turnover is already counted.
         extent.turnovers += 1.0 - 1.0 / f64::from(load.closed_slots().unwrap_or(u32::MAX));
         extent.seconds += time::seconds(load.ramp.0);
         match load.warmup {
@@ -65,14 +66,15 @@ impl Extent {
             Some(Warmup::Requests(count)) => {
                 extent = extent.plus(Self::of_requests(load, count as f64))
             }
-            // The first requests are taken up half way through, on average.
+            // On average, the first requests start half way through their replies.
             None if is_regular => extent.turnovers += 0.5,
             None => extent.turnovers += SETTLING_TURNOVERS,
         }
         Some(extent)
     }
 
-    /// That of the output check after a cell, in the cell's own turnovers, if it sends all its probes.
+    /// The duration of the output check after a cell, if the check sends all its probes. It is given in the
+    /// cell's own turnovers.
     pub fn of_output_check(cell: &Cell, depth: Depth) -> Self {
         Self {
             turnovers: turnovers_of_check(cell, check_load(cell, depth, 0.0)).iter().sum(),
@@ -87,7 +89,7 @@ impl Extent {
         }
     }
 
-    /// The least that the stop rule measures. A noisy server, or a load near a limit, takes longer.
+    /// The minimum that the stop rule measures. A noisy server, or a load near a limit, takes longer.
     fn of_target(load: &Load, target: &Target, is_regular: bool) -> Self {
         let mut extent = Self::of_requests(load, target.jobs as f64);
         if !is_regular {
@@ -110,7 +112,7 @@ fn check_load(cell: &Cell, depth: Depth, curve_seconds: f64) -> CheckLoad {
     )
 }
 
-/// Those of a check's probes, and of the rest of it, which includes filling the load.
+/// The turnovers for a check's probes, and for the rest of the check. The rest includes ramping up the load.
 fn turnovers_of_check(cell: &Cell, load: CheckLoad) -> [f64; 2] {
     let own_steps = cell.work.output_tokens.as_ref().map_or(load.reply_tokens.into(), Length::mean);
     let [probes, rest] = load.steps().map(|steps| steps / own_steps);
@@ -120,7 +122,7 @@ fn turnovers_of_check(cell: &Cell, load: CheckLoad) -> [f64; 2] {
 /// The time of a request at each level of one earlier curve.
 struct JobTimes<'a> {
     cell: &'a Cell,
-    /// In order of load.
+    /// The levels, in order of load.
     levels: Vec<Level<'a>>,
 }
 
@@ -154,7 +156,8 @@ impl<'a> Forecast<'a> {
         Self { curves }
     }
 
-    /// None if there is nothing to go by.
+    /// The estimated duration of a cell. None if there is no earlier cell, or if the cell's extent is
+    /// unknown.
     pub fn seconds(&self, cell: &Cell, goals: &Goals) -> Option<f64> {
         let Extent { turnovers, seconds } = Extent::of(cell, goals)?;
         let nearest = self.nearest(cell)?;
@@ -163,7 +166,7 @@ impl<'a> Forecast<'a> {
         Some(self.time_taken_by(cell, goals).unwrap_or_else(estimate))
     }
 
-    /// Those of the output check after a cell, which are 0 if it has none.
+    /// The estimated duration of the output check after a cell. It is 0 if the cell has no check.
     pub fn check_seconds(&self, cell: &Cell, depth: Option<Depth>) -> f64 {
         let Some((depth, nearest)) = depth.zip(self.nearest(cell)) else { return 0.0 };
         let curve_seconds =
@@ -178,7 +181,8 @@ impl<'a> Forecast<'a> {
         self.curves.iter().min_by(|a, b| a.distance(cell).total_cmp(&b.distance(cell)))
     }
 
-    /// How long the same cell took before, which allows for its noise and its verdicts.
+    /// The seconds that an identical cell took before. That time includes what its noise and its verdicts
+    /// needed.
     fn time_taken_by(&self, cell: &Cell, goals: &Goals) -> Option<f64> {
         let is_the_same = |earlier: &&CellResult| {
             earlier.settings.load == cell.load
@@ -194,30 +198,31 @@ impl<'a> Forecast<'a> {
 }
 
 impl JobTimes<'_> {
-    /// 0 for its own curve, and more the less that it has in common with the cell.
+    /// How different the cell is from this curve. It is 0 for a cell of the same curve.
     fn distance(&self, cell: &Cell) -> f64 {
         let ours = self.cell;
-        let unlike = [
+        let differences = [
             ours.labels != cell.labels,
             ours.work.model != cell.work.model,
             ours.work.depth != cell.work.depth,
             ours.work.dataset() != cell.work.dataset(),
             ours.load.is_open() != cell.load.is_open(),
         ];
-        unlike.into_iter().map(f64::from).sum::<f64>()
-            + self.inputs(cell).ln().abs()
-            + self.outputs(cell).ln().abs()
+        differences.into_iter().map(f64::from).sum::<f64>()
+            + self.input_length_ratio(cell).ln().abs()
+            + self.output_length_ratio(cell).ln().abs()
     }
 
-    fn inputs(&self, cell: &Cell) -> f64 {
-        times_as_long(cell.work.input_tokens(), self.cell.work.input_tokens())
+    fn input_length_ratio(&self, cell: &Cell) -> f64 {
+        length_ratio(cell.work.input_tokens(), self.cell.work.input_tokens())
     }
 
-    fn outputs(&self, cell: &Cell) -> f64 {
-        times_as_long(cell.work.output_tokens.as_ref(), self.cell.work.output_tokens.as_ref())
+    fn output_length_ratio(&self, cell: &Cell) -> f64 {
+        length_ratio(cell.work.output_tokens.as_ref(), self.cell.work.output_tokens.as_ref())
     }
 
-    /// Curves are close to straight in log-log, and no job slows faster than the load grows.
+    /// Estimates the time of one job. Curves are nearly straight in log-log, and a job's time never grows
+    /// faster than the load.
     fn job_seconds(&self, cell: &Cell) -> f64 {
         let is_comparable = self.cell.load.is_open() == cell.load.is_open();
         let load = if is_comparable { cell.load.level() } else { self.levels[0].load };
@@ -229,23 +234,26 @@ impl JobTimes<'_> {
             let slowing = high.request_seconds / low.request_seconds;
             (slowing.ln() / (high.load / low.load).ln()).clamp(0.0, 1.0)
         });
-        let as_before = high.request_seconds * (load / high.load).powf(growth);
-        let requests_per_s = if self.cell.load.is_open() { load } else { load / as_before };
+        let request_seconds_at_load = high.request_seconds * (load / high.load).powf(growth);
+        let requests_per_s =
+            if self.cell.load.is_open() { load } else { load / request_seconds_at_load };
         let prefill = self.prefill_share(requests_per_s);
-        let lengthening = prefill * self.inputs(cell) + (1.0 - prefill) * self.outputs(cell);
+        let lengthening = prefill * self.input_length_ratio(cell)
+            + (1.0 - prefill) * self.output_length_ratio(cell);
         let turns = cell.work.turns.map_or(high.result.jobs.turns, |_| cell.work.mean_turns());
-        as_before * lengthening * turns
+        request_seconds_at_load * lengthening * turns
             + (turns - 1.0) * time::seconds(cell.work.think_time.at(0.5))
     }
 
-    /// Every prefill holds up the whole batch, and takes about the lightest load's TTFT.
+    /// The share of the time that goes to prefill. Every prefill stalls the whole batch, and takes about as
+    /// long as the TTFT at the lowest load.
     fn prefill_share(&self, requests_per_s: f64) -> f64 {
         let ttft = self.levels[0].result.figures.of(&TTFT);
         ttft.map_or(USUAL_PREFILL, |ttft| (requests_per_s * ttft.p50 / 1e3).min(MOST_PREFILL))
     }
 }
 
-/// 1 where either is not known.
-fn times_as_long(length: Option<&Length>, than: Option<&Length>) -> f64 {
-    length.zip(than).map_or(1.0, |(length, than)| length.mean() / than.mean())
+/// The ratio of two mean lengths. It is 1 if either length is unknown.
+fn length_ratio(length: Option<&Length>, reference: Option<&Length>) -> f64 {
+    length.zip(reference).map_or(1.0, |(length, reference)| length.mean() / reference.mean())
 }

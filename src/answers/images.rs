@@ -26,13 +26,14 @@ fn image_cost(cell: &CellResult, all: &[CellResult]) -> Option<Fact<'static>> {
     Some(Fact::ImageCost { size: images.size, cost: cell.workload.each_image?, under_load })
 }
 
-/// A queue that grows would be in its TTFT too, and later turns have no images.
+/// Whether the cell's TTFT shows the cost of its images. A growing queue would add to the TTFT, and later
+/// turns have no images.
 fn shows_the_cost(cell: &CellResult) -> bool {
     let keeps_up = !cell.settings.load.is_open() || cell.verdicts.sustained == Some(Verdict::Yes);
     cell.valid_headline().is_some() && keeps_up && cell.turns.len() < 2
 }
 
-/// Against the same cell with no images, if the run has that.
+/// The TTFT that the images add, in ms. None unless the run has the same cell without images.
 fn added_to_ttft(cell: &CellResult, all: &[CellResult]) -> Option<f64> {
     let mut settings = cell.settings.clone();
     settings.work.images = None;

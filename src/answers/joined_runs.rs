@@ -1,4 +1,4 @@
-//! How the runs that a curve was joined from differed.
+//! The differences between the runs that were joined into one curve.
 
 use super::answer::Answer;
 use super::finding::Fact;

@@ -1,4 +1,4 @@
-//! The highest load that meets the SLO; or in an open loop without one, that is sustained.
+//! The highest load that meets the SLO. For an open loop without an SLO, the highest load that is sustained.
 
 use super::answer::Answer;
 use super::curve::inconclusive;
@@ -13,9 +13,9 @@ use crate::model::results::warning::Question;
 use crate::stats::policy::WIDEST_BRACKET;
 use itertools::Itertools;
 
-/// The cache is to blame if what it lost adds this share to the prefill...
+/// The prefix cache is the cause if its misses add at least this share to the prefill.
 const MUCH_OF_PREFILL: f64 = 0.5;
-/// ...but slow decoding is its own cause unless prefill takes this share of its time.
+/// Slow decoding is itself the cause if prefill stalls take less than this share of the decoding time.
 const MUCH_STALLED: f64 = 0.3;
 
 pub struct Limits;
@@ -35,8 +35,8 @@ impl Answer for Limits {
 
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let cell = curve.any_cell(cells);
-        let is_asked = !cell.goals.slo.is_empty() || curve.levels.len() > 1;
-        let Some(bracket) = curve.bracket.filter(|_| is_asked) else { return Vec::new() };
+        let is_relevant = !cell.goals.slo.is_empty() || curve.levels.len() > 1;
+        let Some(bracket) = curve.bracket.filter(|_| is_relevant) else { return Vec::new() };
         let level = |index: usize| &curve.levels[index];
         vec![Fact::HighestLoad(HighestLoad {
             slo: &cell.goals.slo,
@@ -63,16 +63,16 @@ fn find(curve: &mut Curve, question: Question, is_a_search: bool) {
     }
     curve.bracket = Some(bracket);
     match bracket.obstacle {
-        None => curve.highest_within_slo = bracket.passes.map(|place| curve.levels[place].point),
-        // A lone cell has a warning of its own, though not of repeats that disagree.
+        None => curve.highest_within_slo = bracket.passes.map(|index| curve.levels[index].point),
+        // A single cell already has its own warning, but that warning does not cover repeats that disagree.
         Some((_, reason)) if curve.levels.len() == 1 && reason != Reason::Disagreement => {}
-        Some((place, reason)) => {
-            curve.warnings.push(inconclusive(question, &curve.levels[place], reason));
+        Some((index, reason)) => {
+            curve.warnings.push(inconclusive(question, &curve.levels[index], reason));
         }
     }
 }
 
-/// What the lowest failing level misses.
+/// The SLO limits that the lowest failing level misses.
 fn missed_limits<'a>(curve: &'a Curve, cells: &'a [CellResult]) -> Option<Fact<'a>> {
     let level = &curve.levels[curve.bracket?.too_much?];
     let cell = &cells[level.typical];
@@ -93,7 +93,7 @@ fn missed_limits<'a>(curve: &'a Curve, cells: &'a [CellResult]) -> Option<Fact<'
     })
 }
 
-/// For agents: whether the cache, prefill or decoding is why the next level is too much.
+/// For agent sessions: whether the lowest failing level fails because of the cache, prefill or decoding.
 pub fn session_limit(curve: &Curve, cells: &[CellResult]) -> Option<Fact<'static>> {
     let cell = &cells[curve.levels[curve.bracket?.too_much?].typical];
     let sessions = cell.settings.load.session_slots()?;
@@ -107,10 +107,17 @@ pub fn session_limit(curve: &Curve, cells: &[CellResult]) -> Option<Fact<'static
     Some(Fact::SessionLimit { sessions, cause })
 }
 
-fn cause(cell: &CellResult, curve: &Curve, is_only_slow: bool) -> Option<SessionLimit> {
-    let fresh = 1.0 - cell.figures.ideal_cache_hit_rate?;
-    let loss = cell.prefix_cache.as_ref().filter(|it| it.lost_share >= MUCH_OF_PREFILL * fresh);
-    if is_only_slow && cell.stall_share.is_some_and(|share| share < MUCH_STALLED) {
+fn cause(
+    cell: &CellResult,
+    curve: &Curve,
+    misses_only_decoding_limits: bool,
+) -> Option<SessionLimit> {
+    let uncacheable_share = 1.0 - cell.figures.ideal_cache_hit_rate?;
+    let loss = cell
+        .prefix_cache
+        .as_ref()
+        .filter(|it| it.lost_share >= MUCH_OF_PREFILL * uncacheable_share);
+    if misses_only_decoding_limits && cell.stall_share.is_some_and(|share| share < MUCH_STALLED) {
         return Some(SessionLimit::Decoding);
     }
     match (loss, cell.bottleneck.as_ref().map(|it| it.cause())) {
@@ -122,35 +129,36 @@ fn cause(cell: &CellResult, curve: &Curve, is_only_slow: bool) -> Option<Session
         (_, Some(Cause::Slots)) => Some(SessionLimit::Slots),
         (Some(_), _) => Some(SessionLimit::CacheMisses),
         (None, Some(cause)) if cause.is_a_limit() => None,
-        (None, _) if is_only_slow => cell.stall_share.map(|_| SessionLimit::Stalls),
+        (None, _) if misses_only_decoding_limits => cell.stall_share.map(|_| SessionLimit::Stalls),
         (None, Some(Cause::Prefill | Cause::Stall)) => Some(SessionLimit::Prefill),
         (None, _) => None,
     }
 }
 
-/// A search that ended with a wide gap between what passes and what does not has not found the limit.
+/// The obstacle for a search that ended with a wide gap between the passing level and the failing level. Such
+/// a search has not found the limit.
 fn unfinished(levels: &[Level], bracket: Bracket) -> Option<(usize, Reason)> {
-    let [low, high] = [bracket.passes?, bracket.too_much?].map(|place| levels[place].load);
+    let [low, high] = [bracket.passes?, bracket.too_much?].map(|index| levels[index].load);
     let are_adjacent = levels[0].point.rate.is_none() && high - low <= 1.0;
     (high > WIDEST_BRACKET * low && !are_adjacent)
         .then_some((bracket.too_much?, Reason::Unfinished))
 }
 
-/// Where the levels go from passing to being too much.
+/// Finds where the levels change from passing to failing.
 fn bracket(levels: &[Level]) -> Bracket {
     let too_much = levels.iter().position(|level| level.passes == Verdict::No);
     let end = too_much.unwrap_or(levels.len());
     let passes = levels[..end].iter().rposition(|level| level.passes == Verdict::Yes);
-    if let Some(above) = (end..levels.len()).find(|&place| levels[place].passes == Verdict::Yes) {
+    if let Some(above) = (end..levels.len()).find(|&index| levels[index].passes == Verdict::Yes) {
         return Bracket { passes, too_much, obstacle: Some((above, Reason::Disagreement)) };
     }
     let is_narrow = passes
         .zip(too_much)
         .is_some_and(|(low, high)| levels[high].load <= WIDEST_BRACKET * levels[low].load);
-    // A level that was only explored is the reason only if no other is.
-    let between = passes.map_or(0, |place| place + 1)..end;
+    // A level that was only explored is reported as the obstacle only if no other level is an obstacle.
+    let between = passes.map_or(0, |index| index + 1)..end;
     let reasons =
-        between.filter_map(|place| Some((place, levels[place].passes.why_inconclusive()?)));
+        between.filter_map(|index| Some((index, levels[index].passes.why_inconclusive()?)));
     let obstacle =
         reasons.min_by_key(|&(_, reason)| reason == Reason::Explored).filter(|_| !is_narrow);
     Bracket { passes, too_much, obstacle }

@@ -1,5 +1,5 @@
-//! Many cells to a decision. Each question has a file, and an entry in [`ALL`]; comparing runs is
-//! a command of its own.
+//! Turns the results of many cells into answers. Each question has a file and an entry in [`ALL`]. Comparing
+//! runs is a separate command.
 
 mod answer;
 mod batches;
@@ -13,11 +13,11 @@ mod depth;
 pub mod finding;
 pub mod forecast;
 mod images;
+mod indexed;
 mod joined_runs;
 mod limit;
 mod output;
 mod performance;
-mod placed;
 pub mod ranking;
 mod scaling;
 pub mod sweet_spot;
@@ -64,7 +64,8 @@ const ALL: &[&dyn Answer] = &[
     &scaling::Speedups,
 ];
 
-/// An answer can use the saved results of the answers before it in this list.
+/// The answers that save results, in the order of calculation. Each can use the results of the earlier
+/// answers.
 const SAVED: &[&dyn Answer] = &[
     &output::CorruptOutput,
     &scaling::Speedups,
@@ -77,8 +78,8 @@ const SAVED: &[&dyn Answer] = &[
     &batches::Totals,
 ];
 
-/// What the run shows, the most important first. A campaign has too many curves to describe each, so of their
-/// findings it keeps only corrupt output and one example of each bottleneck.
+/// The findings of a run, the most important first. A campaign has too many curves to describe separately.
+/// From its curves, only corrupt output and one example of each bottleneck are kept.
 pub fn findings(results: &Results) -> Vec<Finding<'_>> {
     let mut all = Vec::new();
     for answer in ALL {
@@ -99,7 +100,7 @@ pub fn findings(results: &Results) -> Vec<Finding<'_>> {
     all
 }
 
-/// The cells of a run, in its order, with all that they answer.
+/// Builds the results of a run, with every saved answer. `cells` must be in the run's order.
 pub fn results(mut cells: Vec<CellResult>) -> Results {
     exclude_before_failed_checks(&mut cells);
     verdicts::share_pauses(&mut cells);
@@ -113,7 +114,7 @@ pub fn results(mut cells: Vec<CellResult>) -> Results {
     results
 }
 
-/// The results of one or several folders, with `goals` changing those that they were run with.
+/// The results of one or several folders. `goals` can change the goals that each cell was run with.
 pub fn of_folders(
     folders: &[Folder],
     goals: impl Fn(&Goals) -> Goals,
@@ -128,7 +129,7 @@ pub fn of_folders(
             file.goals = goals(&file.goals);
             let mut cell = analyse(folder, &file, series_folder)?;
             cell.source = is_joined.then_some(source);
-            // The same cell from another run is a repeat of it.
+            // The same cell from another run counts as a repeat, and needs its own id.
             if !ids.insert(cell.id.clone()) {
                 cell.id = format!("{}-{}", source + 1, cell.id);
                 cell.id_in_source = Some(file.id);

@@ -42,14 +42,15 @@ fn lowest_corrupt(curve: &Curve) -> Option<usize> {
     curve.levels.iter().position(|level| level.validity == Validity::Corrupt)
 }
 
-/// The highest level below any corrupt one whose check passed, with its largest check.
+/// The highest level that passed its output check and is below every corrupt level. It is returned with the
+/// check that had the most probes.
 fn highest_correct<'a>(
     curve: &'a Curve,
     cells: &'a [CellResult],
 ) -> Option<(&'a Level, &'a OutputCheck)> {
     let below = &curve.levels[..lowest_corrupt(curve).unwrap_or(curve.levels.len())];
     below.iter().rev().find_map(|level| {
-        let checks = level.places.iter().filter_map(|&place| cells[place].output_check.as_ref());
+        let checks = level.places.iter().filter_map(|&index| cells[index].output_check.as_ref());
         let largest = checks.max_by_key(|check| check.probes)?;
         (largest.verdict == OutputVerdict::Ok).then_some((level, largest))
     })

@@ -1,4 +1,4 @@
-//! What the server delivers at a curve's most relevant level, and what holds the server back.
+//! The server's performance at a curve's most relevant level, and its bottleneck.
 
 use super::answer::Answer;
 use super::finding::Fact;
@@ -20,21 +20,21 @@ impl Answer for Performance {
 }
 
 impl Answer for Bottlenecks {
-    /// It is that of the lowest failing level, or else of the highest valid level. If that level has none, a
-    /// limit that any other level reached stands in.
+    /// Reports the bottleneck of the lowest failing level, or else of the highest valid level. If neither
+    /// level has a bottleneck, it reports a limit that any other level reached.
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         if session_limit(curve, cells).is_some() {
             return Vec::new();
         }
         let of_level = |level: &Level| {
             let cell = &cells[level.typical];
-            // The sweet spot says more about a limit on running requests.
-            let is_news = |cause| {
+            // The sweet spot finding already describes a slot limit in more detail.
+            let is_worth_reporting = |cause| {
                 cause != Cause::Slots || curve.sweet_spot.is_none() || curve.bracket.is_some()
             };
             cell.bottleneck
                 .as_ref()
-                .filter(|it| is_news(it.cause()))
+                .filter(|it| is_worth_reporting(it.cause()))
                 .map(|bottleneck| (cell, bottleneck))
         };
         let failing = curve.bracket.and_then(|bracket| Some(&curve.levels[bracket.too_much?]));

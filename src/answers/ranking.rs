@@ -17,12 +17,12 @@ use crate::stats::policy::COULD_NOT_RUN;
 use itertools::Itertools;
 use std::cmp::Ordering;
 
-/// A finding names this many configurations, unless more tie for the first place.
+/// A finding names this many configurations, unless more are tied for first place.
 const MOST_NAMED: usize = 3;
 
 pub struct Rankings;
 
-/// The rank of each of these logarithms: 1, and 1 more for each other that is clearly higher.
+/// Ranks these logarithms. Each rank is 1 plus the number of other values that are significantly higher.
 pub fn ranks(logarithms: &[Mean]) -> Vec<usize> {
     let beaten_by = |log_throughput: &Mean| {
         logarithms
@@ -33,17 +33,17 @@ pub fn ranks(logarithms: &[Mean]) -> Vec<usize> {
     logarithms.iter().map(|log_throughput| 1 + beaten_by(log_throughput)).collect()
 }
 
-/// A configuration over all the workloads of its model.
+/// A configuration's score over all the workloads of its model.
 struct Score<'a> {
     placing: &'a Placing,
-    /// The logarithm of its mean share of the best.
+    /// The mean logarithm of the configuration's throughput, as a share of the best throughput.
     log_throughput: Mean,
     rank: usize,
 }
 
-/// A curve, with its place in the results and one of its cells.
+/// A curve, with its index in the results and one of its cells.
 struct Entrant<'a> {
-    place: usize,
+    index: usize,
     curve: &'a Curve,
     cell: &'a CellResult,
 }
@@ -56,7 +56,7 @@ impl Answer for Rankings {
     fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
         let goals = || results.cells.iter().map(|cell| &cell.goals);
         let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest).count();
-        // The cheapest configurations are then the result, and they may not be the fastest.
+        // With a number of users, the result is the cheapest configurations, which may not be the fastest.
         let is_costed = goals().any(|it| it.users.is_some()) && contests > 1;
         if is_costed || !results.curves.iter().any(Curve::was_measured) {
             return Vec::new();
@@ -106,8 +106,8 @@ fn of_model(placings: &[Placing], has_slo: bool) -> Option<Ranking<'_>> {
     })
 }
 
-/// The best configuration for each model and workload. Servers come whole, so for a number of users the
-/// cheapest configuration is not always the first in rank.
+/// The best configuration for each model and workload. The number of servers is rounded up, so the cheapest
+/// configuration for a number of users is not always ranked first.
 pub fn winners(results: &Results) -> Vec<&Placing> {
     let gpus = |placing: &Placing| results.curves[placing.curve].capacity.as_ref()?.sizing.gpus;
     let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest);
@@ -132,14 +132,14 @@ fn configuration_name(labels: &Labels) -> String {
     words.join(" ")
 }
 
-/// Empty unless some model has several configurations, or several curves are to be costed.
+/// Empty unless some model has several configurations, or the capacity of several curves was requested.
 fn ranking(results: &Results) -> Vec<Placing> {
     let cells = &results.cells;
-    let entrants = results.curves.iter().enumerate().map(|(place, curve)| {
-        // A cell that was never begun may not know its model.
+    let entrants = results.curves.iter().enumerate().map(|(index, curve)| {
+        // A cell that never started may not know its model.
         let mut typical = curve.levels.iter().map(|level| &cells[level.typical]);
         let cell = typical.find(|cell| cell.model().is_some()).unwrap_or(curve.any_cell(cells));
-        Entrant { place, curve, cell }
+        Entrant { index, curve, cell }
     });
     let task =
         |aspect| matches!(aspect, Aspect::Work(_) | Aspect::Load(OfLoad::Limit | OfLoad::Arrival));
@@ -189,7 +189,7 @@ impl Entrant<'_> {
             model: self.cell.model().map(str::to_owned),
             configuration,
             labels,
-            curve: self.place,
+            curve: self.index,
             contest,
             rank: None,
             output_tokens_per_s: throughput,
@@ -202,7 +202,8 @@ impl Entrant<'_> {
         }
     }
 
-    /// Its model and its matrix values; and its scenario and any notes, where they tell it from a rival.
+    /// The labels that name this configuration. They are its model and its matrix values. Its scenario and
+    /// other labels are added if they distinguish it from a rival.
     fn distinguishing_labels(&self, rivals: &[Self]) -> Labels {
         let mut labels = self.cell.labels.clone();
         labels.retain(|key, value| {
@@ -221,14 +222,14 @@ impl Entrant<'_> {
     }
 }
 
-/// Configurations are ranked by their throughput per GPU, unless the GPUs of some are not known.
+/// Whether to rank by throughput per GPU. That needs the GPU count of every configuration with a throughput.
 fn is_by_gpu(placings: &[Placing]) -> bool {
     placings
         .iter()
         .all(|it| it.output_tokens_per_s.is_none() || it.output_tokens_per_s_per_gpu.is_some())
 }
 
-/// The logarithm of what a placing is ranked by.
+/// The logarithm of the throughput that a placing is ranked by.
 fn log_throughput(placing: &Placing, by_gpu: bool) -> Option<Mean> {
     let rate =
         if by_gpu { placing.output_tokens_per_s_per_gpu } else { placing.output_tokens_per_s };
@@ -249,8 +250,8 @@ fn rank(contest: &mut [Placing]) {
     }
 }
 
-/// One model's configurations, the best first, by the geometric mean over its workloads of their share
-/// of the best. Those that served no workload are left out.
+/// Scores one model's configurations, and sorts the best first. A score is the geometric mean, over the
+/// workloads, of the share of the best throughput. A configuration that served no workload is omitted.
 fn scores(placings: &[Placing]) -> Vec<Score<'_>> {
     let by_gpu = is_by_gpu(placings);
     let mut shares = Vec::new();
@@ -288,7 +289,7 @@ fn scores(placings: &[Placing]) -> Vec<Score<'_>> {
     scores
 }
 
-/// The labels of each model's best `top` configurations over all its workloads, and of any that tie with them.
+/// The labels of each model's best `top` configurations over all its workloads, including ties.
 pub fn best(ranking: &[Placing], top: usize) -> Vec<Labels> {
     let by_model = ranking.chunk_by(|a, b| a.model == b.model);
     by_model

@@ -1,8 +1,8 @@
-//! Cells set against the same cell of another configuration.
+//! Compares each cell with the same cell of another configuration.
 
 use super::answer::Answer;
 use super::finding::Fact;
-use super::placed::{Placed, placed};
+use super::indexed::{IndexedCell, indexed};
 use crate::model::cell::{MODEL_LABEL, PRECISION_LABEL, SCENARIO_LABEL, TP_LABELS};
 use crate::model::dimension::{Aspect, Dimensions, OfWork};
 use crate::model::group::group_by;
@@ -15,10 +15,10 @@ use itertools::Itertools;
 
 pub struct Speedups;
 
-/// A sound cell, among those that it can be set against.
+/// A valid cell in a group of comparable cells.
 #[derive(Clone, Copy)]
 struct Peer {
-    place: usize,
+    index: usize,
     throughput: f64,
 }
 
@@ -57,7 +57,8 @@ impl Answer for Speedups {
     }
 }
 
-/// An efficiency is against the smallest size that its configuration worked at.
+/// The scaling efficiency of each cell per doubling of the tensor-parallel size. It is relative to the
+/// smallest size at which the configuration worked.
 fn efficiencies_of_a_doubling(cells: &[CellResult]) -> Vec<f64> {
     let known = cells.iter().filter_map(|cell| {
         Some((cell, cell.tensor_parallel()?, cell.scaling.tp_scaling_efficiency?))
@@ -88,30 +89,30 @@ fn fill(cells: &mut [CellResult]) {
     }
 }
 
-/// Against the peer of the smallest tensor-parallel size.
+/// Sets each peer's scaling efficiency, relative to the peer with the smallest tensor-parallel size.
 fn fill_efficiencies(cells: &mut [CellResult], group: &[Peer]) {
-    let with_size = |&peer: &Peer| Some((peer, cells[peer.place].tensor_parallel()?));
+    let with_size = |&peer: &Peer| Some((peer, cells[peer.index].tensor_parallel()?));
     let sized: Vec<(Peer, f64)> = group.iter().filter_map(with_size).collect();
     let Some(&(smallest, least_size)) = sized.iter().min_by(|(_, a), (_, b)| a.total_cmp(b)) else {
         return;
     };
     for (peer, size) in sized {
         let ideal = smallest.throughput * size / least_size;
-        cells[peer.place].scaling.tp_scaling_efficiency = ratio(peer.throughput, ideal);
+        cells[peer.index].scaling.tp_scaling_efficiency = ratio(peer.throughput, ideal);
     }
 }
 
-/// For the cells whose goals have this baseline: a label, and its value.
+/// Sets the speed-up of the cells whose goals have this baseline. `baseline` is a label and its value.
 fn fill_speedups(cells: &mut [CellResult], baseline: &(String, String)) {
     let (axis, value) = baseline;
     for group in peers(cells, &[axis]) {
         let has_the_value = |peer: &&Peer| {
-            let label = cells[peer.place].labels.get(axis);
+            let label = cells[peer.index].labels.get(axis);
             label.is_some_and(|label| label.eq_ignore_ascii_case(value))
         };
         let Some(reference) = group.iter().find(has_the_value) else { continue };
         for peer in &group {
-            let cell = &mut cells[peer.place];
+            let cell = &mut cells[peer.index];
             if cell.goals.baseline == *baseline {
                 cell.scaling.speedup = ratio(peer.throughput, reference.throughput);
             }
@@ -119,20 +120,22 @@ fn fill_speedups(cells: &mut [CellResult], baseline: &(String, String)) {
     }
 }
 
-/// The groups of sound cells that differ only in these labels.
+/// The groups of valid cells that differ only in the labels that `axes` names.
 fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<Peer>> {
-    let valid = placed(cells).filter(|one| one.cell.valid_headline().is_some());
+    let valid = indexed(cells).filter(|entry| entry.cell.valid_headline().is_some());
     let mut groups = Vec::new();
-    for group in group_by(valid, |one| PeerKey::of(one.cell, axes)) {
-        // Scenarios that each have a place on the axis, as two engines do, are not one series.
-        let has_rivals = !group.iter().map(|one| values_on(axes, one.cell)).all_unique();
+    for group in group_by(valid, |entry| PeerKey::of(entry.cell, axes)) {
+        // Scenarios with the same value on the axis, such as two engines, are separate series.
+        let has_rivals = !group.iter().map(|entry| values_on(axes, entry.cell)).all_unique();
         if has_rivals {
-            groups.extend(group_by(group, |one| one.cell.labels.get(SCENARIO_LABEL)));
+            groups.extend(group_by(group, |entry| entry.cell.labels.get(SCENARIO_LABEL)));
         } else {
             groups.push(group);
         }
     }
-    let peer = |one: &Placed| Some(Peer { place: one.place, throughput: one.cell.throughput()? });
+    let peer = |entry: &IndexedCell| {
+        Some(Peer { index: entry.index, throughput: entry.cell.throughput()? })
+    };
     groups.iter().map(|group| group.iter().filter_map(peer).collect()).collect()
 }
 
@@ -142,10 +145,10 @@ fn values_on<'a>(axes: &[&str], cell: &'a CellResult) -> Vec<Option<&'a String>>
 
 impl<'a> PeerKey<'a> {
     fn of(cell: &'a CellResult, axes: &[&str]) -> Self {
-        let must_match = |name: &str| !axes.contains(&name) && tells_apart(cell, name);
+        let must_match = |name: &str| !axes.contains(&name) && defines_a_configuration(cell, name);
         Self {
             labels: cell.labels.iter().filter(|(name, _)| must_match(name)).collect(),
-            // Servers with other names are other models, unless a label says that they are one.
+            // Different model names mean different models, unless a label says that the model is the same.
             model: if axes.contains(&MODEL_LABEL) { None } else { cell.model() },
             task: Dimensions::of(cell, |aspect| match aspect {
                 Aspect::Work(part) => part != OfWork::Model,
@@ -157,13 +160,13 @@ impl<'a> PeerKey<'a> {
     }
 }
 
-/// Whether another value of this label makes another configuration.
-fn tells_apart(cell: &CellResult, label: &str) -> bool {
+/// Whether a different value of this label means a different configuration.
+fn defines_a_configuration(cell: &CellResult, label: &str) -> bool {
     if label == SCENARIO_LABEL && cell.labels.contains_key(MODEL_LABEL) {
         return false;
     }
-    // A label that was only noted, such as the quantization, may go with the axis. Precision and
-    // the tensor-parallel size never do.
+    // A purely descriptive label, such as the quantization, may change together with the axis. Precision and
+    // the tensor-parallel size always define a configuration.
     cell.settings.labels.contains_key(label)
         || label == PRECISION_LABEL
         || TP_LABELS.contains(&label)

@@ -18,15 +18,15 @@ use std::cmp::Ordering;
 
 pub struct BestConcurrency;
 
-/// The level that keeps an answer from being told, and why.
+/// The level that makes an answer inconclusive, and the reason.
 pub struct Inconclusive<'a> {
     pub level: &'a Level,
     reason: Reason,
 }
 
-/// A level with a steady throughput, and the logarithm of that.
+/// A level that has a steady throughput. `mean` is the logarithm of that throughput.
 #[derive(Clone, Copy)]
-struct Counted<'a> {
+struct SteadyLevel<'a> {
     level: &'a Level,
     mean: Mean,
 }
@@ -35,11 +35,11 @@ impl Answer for BestConcurrency {
     fn work_out(&self, results: &mut Results) {
         for curve in &mut results.curves {
             let cell = curve.any_cell(&results.cells);
-            let is_after_a_limit = cell.is_of_a_search() && !cell.goals.slo.is_empty();
+            let searches_for_a_limit = cell.is_of_a_search() && !cell.goals.slo.is_empty();
             if !curve.was_measured()
                 || cell.settings.load.is_open()
                 || curve.levels.len() < 2
-                || is_after_a_limit
+                || searches_for_a_limit
             {
                 continue;
             }
@@ -75,12 +75,16 @@ impl Answer for BestConcurrency {
     }
 
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
-        let is_about_it = |warning: &&Warning| match warning {
+        let is_about_the_sweet_spot = |warning: &&Warning| match warning {
             Warning::Inconclusive { question, .. } => *question == Question::SweetSpot,
             other => other.is_an_answer(),
         };
-        let mut facts =
-            curve.warnings.iter().filter(is_about_it).map(Fact::SweetSpotOpen).collect_vec();
+        let mut facts = curve
+            .warnings
+            .iter()
+            .filter(is_about_the_sweet_spot)
+            .map(Fact::SweetSpotOpen)
+            .collect_vec();
         if let Some(spot) = curve.sweet_spot.as_ref().filter(|_| facts.is_empty()) {
             facts = findings(spot, curve, cells);
         }
@@ -88,15 +92,19 @@ impl Answer for BestConcurrency {
     }
 }
 
-fn counted(levels: &[Level]) -> Vec<Counted<'_>> {
-    levels.iter().filter_map(|level| Some(Counted { level, mean: level.mean? })).collect()
+fn steady_levels(levels: &[Level]) -> Vec<SteadyLevel<'_>> {
+    levels.iter().filter_map(|level| Some(SteadyLevel { level, mean: level.mean? })).collect()
 }
 
-/// More load makes no request faster, so a level where it did shows a change that the speed checks missed.
+/// Finds a level at which each request was faster than at a lower load. More load cannot cause that, so the
+/// server changed in a way that the speed checks missed.
 fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a Level, Warning)> {
     let smallest = curve.any_cell(cells).settings.load.smallest_change();
-    counted(&curve.levels).into_iter().filter(|one| one.level.usable).tuple_windows().find_map(
-        |(lower, higher)| {
+    steady_levels(&curve.levels)
+        .into_iter()
+        .filter(|steady| steady.level.usable)
+        .tuple_windows()
+        .find_map(|(lower, higher)| {
             let gain = higher.mean.minus(lower.mean);
             let gain = gain.at(gain.value - (higher.level.load / lower.level.load).ln());
             let warning = Warning::FasterUnderLoad {
@@ -105,59 +113,64 @@ fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a L
                 higher_load: higher.level.name.clone(),
             };
             (gain.value > 0.0 && is_a_change(gain, smallest)).then_some((higher.level, warning))
-        },
-    )
+        })
 }
 
-/// None if every level was too much. `levels` are in order of load.
+/// Finds the sweet spot. Returns `Ok(None)` if every level failed. `levels` must be in order of load.
 pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Inconclusive<'_>> {
-    let measured = counted(levels);
-    // Nothing above a load that is too much could be the best.
+    let measured = steady_levels(levels);
+    // No level above a failing level can be the best.
     let within_reach = levels.iter().take_while(|level| !level.validity.is_too_much());
-    let mut unmeasured = within_reach.enumerate().filter_map(|(place, level)| {
-        Some((place, Inconclusive { level, reason: level.why_inconclusive()? }))
+    let mut unmeasured = within_reach.enumerate().filter_map(|(index, level)| {
+        Some((index, Inconclusive { level, reason: level.why_inconclusive()? }))
     });
     let Some(&best) = measured.iter().max_by(|a, b| a.mean.value.total_cmp(&b.mean.value)) else {
         return unmeasured.next().map_or(Ok(None), |(_, inconclusive)| Err(inconclusive));
     };
-    let share_of_best = |one: &Counted| (one.mean.value - best.mean.value).exp();
-    let first_to_reach =
-        |share: f64| *measured.iter().find(|one| share_of_best(one) >= share).unwrap_or(&best);
+    let share_of_best = |steady: &SteadyLevel| (steady.mean.value - best.mean.value).exp();
+    let first_to_reach = |share: f64| {
+        *measured.iter().find(|steady| share_of_best(steady) >= share).unwrap_or(&best)
+    };
     let spot = first_to_reach(share);
 
-    // A lower level has to fall short of the best, and the sweet spot has to come close to every higher one.
+    // A lower level must be clearly below `share` of the best. The sweet spot must clearly reach `share` of
+    // every higher level.
     let agrees = |level: &Level, mean: Mean| match level.load.total_cmp(&spot.level.load) {
         Ordering::Less => is_at_most(mean.minus(best.mean).exp(), share) == Some(true),
         Ordering::Equal => true,
         Ordering::Greater => is_at_most(mean.minus(spot.mean).exp(), share.recip()) == Some(true),
     };
-    for (place, inconclusive) in unmeasured {
-        let ceiling = levels[place..].iter().find_map(Level::throughput).unwrap_or(f64::INFINITY);
-        let most = most_at(inconclusive.level.load, &levels[..place])
+    for (index, inconclusive) in unmeasured {
+        let ceiling = levels[index..].iter().find_map(Level::throughput).unwrap_or(f64::INFINITY);
+        let most = most_at(inconclusive.level.load, &levels[..index])
             .unwrap_or(f64::INFINITY)
             .min(ceiling);
         if !agrees(inconclusive.level, Mean::with_margin(most.ln() - TOLERANCE.ln_1p(), 0.0)) {
             return Err(inconclusive);
         }
     }
-    if let Some(explored) = [spot, best].into_iter().find(|one| one.level.exploration) {
+    if let Some(explored) = [spot, best].into_iter().find(|steady| steady.level.exploration) {
         return Err(Inconclusive { level: explored.level, reason: Reason::Explored });
     }
-    // Throughput rises up to the sweet spot, so an explored level is no better than a measured one above it.
+    // Throughput rises up to the sweet spot, so an explored level is no better than a fully measured level
+    // above it.
     let highest_below =
-        measured.iter().rfind(|one| one.level.load < spot.level.load && one.level.usable);
-    let matters = |one: &&Counted| {
-        one.level.usable || highest_below.is_none_or(|it| one.level.load > it.level.load)
+        measured.iter().rfind(|steady| steady.level.load < spot.level.load && steady.level.usable);
+    let matters = |steady: &&SteadyLevel| {
+        steady.level.usable || highest_below.is_none_or(|it| steady.level.load > it.level.load)
     };
-    if let Some(one) = measured.iter().filter(matters).find(|one| !agrees(one.level, one.mean)) {
-        let reason = match one.mean.margin() {
-            _ if one.level.exploration => Reason::Explored,
+    if let Some(steady) =
+        measured.iter().filter(matters).find(|steady| !agrees(steady.level, steady.mean))
+    {
+        let reason = match steady.mean.margin() {
+            _ if steady.level.exploration => Reason::Explored,
             Some(_) => Reason::TooClose,
             None => Reason::TooShort,
         };
-        return Err(Inconclusive { level: one.level, reason });
+        return Err(Inconclusive { level: steady.level, reason });
     }
-    let close = measured.iter().find(|one| one.level.usable && share_of_best(one) >= CLOSE);
+    let close =
+        measured.iter().find(|steady| steady.level.usable && share_of_best(steady) >= CLOSE);
     let close = close.filter(|close| close.level.load < spot.level.load);
     Ok(Some(SweetSpot {
         point: spot.level.point,
@@ -169,23 +182,24 @@ pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Inconclus
     }))
 }
 
-/// The most throughput that a load above these levels could give. A curve flattens as it rises, so it
-/// rises no faster there than it did below.
+/// An upper bound on the throughput at a load above these levels. A curve flattens as it rises, so its slope
+/// is at most the slope of the levels below.
 pub fn most_at(load: f64, below: &[Level]) -> Option<f64> {
-    let below = counted(below);
+    let below = steady_levels(below);
     let last = below.last()?;
-    // Levels that are close together show their noise, and not the slope.
-    let power = match below.iter().rfind(|one| one.level.load * WIDEST_BRACKET <= last.level.load) {
-        _ if last.level.is_saturated => 0.0,
-        Some(before) => {
-            (last.mean.value - before.mean.value) / (last.level.load / before.level.load).ln()
-        }
-        None => 1.0,
-    };
+    // The difference between two nearby levels is mostly noise, so the slope uses a more distant level.
+    let power =
+        match below.iter().rfind(|steady| steady.level.load * WIDEST_BRACKET <= last.level.load) {
+            _ if last.level.is_saturated => 0.0,
+            Some(before) => {
+                (last.mean.value - before.mean.value) / (last.level.load / before.level.load).ln()
+            }
+            None => 1.0,
+        };
     Some(last.mean.value.exp() * (load / last.level.load).powf(power.clamp(0.0, 1.0)))
 }
 
-/// Why the curve ends where it does, if that is not the hardware.
+/// A warning if something other than the hardware ends the curve: a slot limit, or the tested range.
 fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
     let sweet_spot = curve.sweet_spot.as_ref()?;
     let spot = sweet_spot.point.concurrency?;
@@ -214,7 +228,8 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
     })
 }
 
-/// Levels that are close together have nearly the same throughput, however fast it is rising.
+/// Whether the top level is near the sweet spot and still clearly faster. Nearby levels have almost the same
+/// throughput, however steeply the curve rises.
 fn rises_to_a_near_top(spot: &SweetSpot, top: &Level) -> bool {
     let is_near = spot
         .point
@@ -309,14 +324,14 @@ mod tests {
     }
 
     #[test]
-    fn a_curve_that_no_one_server_could_give_has_no_sweet_spot() {
+    fn a_curve_that_an_unchanged_server_cannot_give_has_no_sweet_spot() {
         let curve = curve(&[level(8, 398.0), level(30, 199.0), level(32, 796.0), level(64, 795.0)]);
         assert!(curve.sweet_spot.is_none());
         assert!(curve.warns(Code::ServerChanged));
     }
 
     #[test]
-    fn a_smaller_level_that_may_be_as_good_leaves_the_sweet_spot_in_doubt() {
+    fn a_smaller_level_that_may_be_as_good_makes_the_sweet_spot_inconclusive() {
         let with_error = |error: f64| {
             let mut cells = [level(8, 92.0), level(16, 100.0), level(32, 100.0)];
             cells[0].estimates.throughput = Some(Mean::with_margin(92f64.ln(), error));

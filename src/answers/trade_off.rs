@@ -1,5 +1,5 @@
-//! Throughput against per-user speed. Users find most servers too slow before those saturate, so
-//! where throughput is still rising, this is the answer.
+//! The trade-off between throughput and per-user speed. Most servers become too slow for users before they
+//! saturate. So if throughput is still rising, this trade-off is the answer.
 
 use super::answer::Answer;
 use super::curve::{between, knot};
@@ -15,11 +15,11 @@ use crate::model::results::warning::Code;
 use crate::stats::estimate::Estimate;
 use itertools::Itertools;
 
-/// In tokens a second, for the median request.
+/// The per-user speeds to report, in tokens/s for the median request.
 const USUAL_SPEEDS: [f64; 9] = [10.0, 20.0, 30.0, 50.0, 100.0, 150.0, 200.0, 300.0, 500.0];
 const MEDIAN: f64 = 50.0;
 
-/// A finding has no more speeds than this.
+/// A finding has at most this many speeds.
 const MOST_NAMED: usize = 3;
 
 pub struct TradeOff;
@@ -34,7 +34,7 @@ impl Answer for TradeOff {
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let (of_slo, usual): (Vec<_>, Vec<_>) = curve.at_speeds.iter().partition(|it| it.is_of_slo);
         let named = match of_slo {
-            // The capacity has the throughput within all the limits.
+            // The capacity finding already gives the throughput within all the limits.
             _ if curve.any_cell(cells).goals.asks_for_capacity() => return Vec::new(),
             some if !some.is_empty() => some,
             _ if curve.warns(Code::StillRising) => usual,
@@ -65,7 +65,7 @@ fn at_speeds(curve: &Curve, cells: &[CellResult]) -> Vec<AtSpeed> {
     let limits =
         any.goals.slo.iter().filter(|it| it.metric.is_of_decoding() && it.category.is_none());
     let of_slo = limits.filter_map(|limit| {
-        // Both levels around that speed have to be within the SLO's other limits.
+        // The levels on both sides of that speed must meet the SLO's other limits.
         let speed_of =
             |cell: &CellResult| speed_by(limit, cell).filter(|_| meets_all_but(limit, cell));
         at(limit.seconds().recip(), limit.percentile, true, &speed_of)
@@ -78,14 +78,15 @@ fn meets_all_but(limit: &Objective, cell: &CellResult) -> bool {
     reports.filter(|report| report.objective != *limit).all(|report| report.met == Verdict::Yes)
 }
 
-/// The speed of the request at a limit's percentile.
+/// The per-user speed at the limit's percentile, in tokens/s.
 fn speed_by(limit: &Objective, cell: &CellResult) -> Option<f64> {
     let reports = &cell.verdicts.slo.as_ref()?.objectives;
     let share = reports.iter().find(|report| report.objective == *limit)?.share_of_limit?;
     Some((share.value * limit.seconds()).recip()).filter(|speed| speed.is_normal())
 }
 
-/// Speeds may waver, and then the lightest load at which they fall to this one counts.
+/// The throughput at which the per-user speed falls to `speed`. If noise makes the curve cross that speed
+/// several times, the crossing at the lowest load is used.
 fn throughput_at(
     curve: &Curve,
     cells: &[CellResult],

@@ -1,4 +1,4 @@
-//! What to buy, and how certain that is.
+//! How many servers and GPUs are needed, and how certain that number is.
 
 use crate::answers::finding::{Fact, NoCapacity, Purchase};
 use crate::answers::ranking::winners;
@@ -8,12 +8,13 @@ use crate::model::results::curve::Curve;
 use crate::model::results::verdict::Verdict;
 use itertools::Itertools;
 
-/// A search could save servers if a server may carry this many times as many users.
-const LOOSE: f64 = 1.15;
+/// A search could reduce the number of servers if the best case has over this many times the advised users.
+const NOTABLE_HEADROOM: f64 = 1.15;
 
 pub fn of(results: &Results) -> Vec<Fact<'_>> {
-    let is_asked = |curve: &&Curve| curve.any_cell(&results.cells).goals.asks_for_capacity();
-    let requested = results.curves.iter().filter(is_asked).collect_vec();
+    let asks_about_capacity =
+        |curve: &&Curve| curve.any_cell(&results.cells).goals.asks_for_capacity();
+    let requested = results.curves.iter().filter(asks_about_capacity).collect_vec();
     let Some(first) = requested.first() else { return Vec::new() };
     let winners = winners(results);
     let purchases = winners
@@ -23,9 +24,15 @@ pub fn of(results: &Results) -> Vec<Fact<'_>> {
     let users = first.any_cell(&results.cells).goals.users;
 
     let mut facts = match (winners.len(), users) {
-        (0, _) => of_one(purchase(first, None, results).ok_or_else(|| why_unknown(first, results))),
-        (1, Some(_)) => of_one(purchases.first().copied().ok_or(NoCapacity::NoLoadIsKnownToPass)),
-        (_, Some(_)) if purchases.is_empty() => of_one(Err(NoCapacity::NoLoadIsKnownToPass)),
+        (0, _) => single_purchase_facts(
+            purchase(first, None, results).ok_or_else(|| why_unknown(first, results)),
+        ),
+        (1, Some(_)) => {
+            single_purchase_facts(purchases.first().copied().ok_or(NoCapacity::NoLoadIsKnownToPass))
+        }
+        (_, Some(_)) if purchases.is_empty() => {
+            single_purchase_facts(Err(NoCapacity::NoLoadIsKnownToPass))
+        }
         (all, Some(users)) => vec![Fact::Purchases {
             unserved: all - purchases.len(),
             purchases: purchases.clone(),
@@ -46,7 +53,7 @@ pub fn of(results: &Results) -> Vec<Fact<'_>> {
         let shared = first
             .assumptions
             .iter()
-            .filter(|one| chosen.iter().all(|it| it.assumptions.contains(one)));
+            .filter(|assumption| chosen.iter().all(|it| it.assumptions.contains(assumption)));
         facts.push(Fact::Assumptions(shared.collect()));
     }
     facts
@@ -65,7 +72,7 @@ fn purchase<'a>(
     })
 }
 
-fn of_one(purchase: Result<Purchase, NoCapacity>) -> Vec<Fact> {
+fn single_purchase_facts(purchase: Result<Purchase, NoCapacity>) -> Vec<Fact> {
     match purchase {
         Ok(purchase) => vec![Fact::Purchase(purchase), Fact::CapacityWithOtherSlos(purchase)],
         Err(reason) => vec![Fact::CapacityUnknown(reason)],
@@ -84,6 +91,9 @@ fn why_unknown(curve: &Curve, results: &Results) -> NoCapacity {
 }
 
 fn may_be_higher(capacity: &Capacity) -> bool {
-    let carried = capacity.sizing.users_per_server as f64;
-    capacity.at_best.as_ref().is_none_or(|best| best.users_per_server as f64 > LOOSE * carried)
+    let advised_users = capacity.sizing.users_per_server as f64;
+    capacity
+        .at_best
+        .as_ref()
+        .is_none_or(|best| best.users_per_server as f64 > NOTABLE_HEADROOM * advised_users)
 }

@@ -1,4 +1,4 @@
-//! How many users a server carries within the SLO, and what some number of them need and cost.
+//! How many users one server supports within the SLO, and the servers and cost for a given number of users.
 
 mod findings;
 #[cfg(test)]
@@ -13,17 +13,17 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::headline::Basis;
 use crate::model::results::verdict::Reason;
-use users::{Carried, Levels};
+use users::{Levels, ServedLoad};
 
-const SECONDS_IN_AN_HOUR: f64 = 3600.0;
-const JOULES_IN_A_KWH: f64 = 3.6e6;
+const SECONDS_PER_HOUR: f64 = 3600.0;
+const JOULES_PER_KWH: f64 = 3.6e6;
 const MILLION: f64 = 1e6;
 
 pub struct Fleet;
 
-/// What the buyer gave.
+/// The inputs for sizing: the number of users, the GPUs per server, and the price per GPU-hour.
 #[derive(Clone, Copy)]
-struct Order {
+struct SizingInputs {
     users: Option<u64>,
     gpus_per_server: Option<u32>,
     gpu_price: Option<f64>,
@@ -47,55 +47,61 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
         return None;
     }
     let passing = &curve.levels[bracket.passes?];
-    let too_much = bracket.too_much.map(|place| &curve.levels[place]);
+    let too_much = bracket.too_much.map(|index| &curve.levels[index]);
     let cell = &cells[passing.typical];
     cell.verdicts.slo.as_ref()?;
-    let order = Order {
+    let inputs = SizingInputs {
         users: cell.goals.users,
         gpus_per_server: cell.gpus_per_server().map(|(gpus, _)| gpus),
         gpu_price: cell.goals.gpu_price,
     };
     let levels = Levels::new(&curve.levels, cells);
     let measured = levels.at(passing)?;
-    let carried = levels.advised(passing, too_much)?;
-    let sizing = order.sizing(carried.users, carried.throughput.value);
-    let lowest = |it: Carried| it.throughput.low.unwrap_or(it.throughput.value);
-    let highest = |it: Carried| it.throughput.high.unwrap_or(it.throughput.value);
+    let advised_load = levels.advised(passing, too_much)?;
+    let sizing = inputs.sizing(advised_load.users, advised_load.throughput.value);
+    let lowest = |it: ServedLoad| it.throughput.low.unwrap_or(it.throughput.value);
+    let highest = |it: ServedLoad| it.throughput.high.unwrap_or(it.throughput.value);
     let best = too_much.and_then(|too_much| levels.just_below(too_much, passing));
 
-    let sizing_of = |it: Carried| order.sizing(it.users, it.throughput.value);
-    let looser = levels.within(2.0).filter(|it| it.users >= carried.users).unwrap_or(carried);
-    let stricter = levels.within(0.5).map(|it| if it.users > carried.users { carried } else { it });
+    let sizing_of = |it: ServedLoad| inputs.sizing(it.users, it.throughput.value);
+    let looser =
+        levels.within(2.0).filter(|it| it.users >= advised_load.users).unwrap_or(advised_load);
+    let stricter =
+        levels.within(0.5).map(|it| if it.users > advised_load.users { advised_load } else { it });
     let gpu = cell.gpu.as_ref();
     Some(Capacity {
-        interpolated: carried.users != measured.users,
-        at_worst: order
-            .sizing(measured.users.min(carried.users), lowest(measured).min(lowest(carried))),
-        at_best: best
-            .map(|it| order.sizing(it.users.max(carried.users), highest(it).max(highest(carried)))),
+        interpolated: advised_load.users != measured.users,
+        at_worst: inputs.sizing(
+            measured.users.min(advised_load.users),
+            lowest(measured).min(lowest(advised_load)),
+        ),
+        at_best: best.map(|it| {
+            inputs.sizing(it.users.max(advised_load.users), highest(it).max(highest(advised_load)))
+        }),
         twice_as_strict: stricter.map(sizing_of),
         half_as_strict: Some(sizing_of(looser)),
-        gpus_per_server: order.gpus_per_server,
+        gpus_per_server: inputs.gpus_per_server,
         kwh_per_million_output_tokens: gpu
             .and_then(|it| it.joules_per_token)
-            .map(|joules| joules * MILLION / JOULES_IN_A_KWH),
+            .map(|joules| joules * MILLION / JOULES_PER_KWH),
         kw: gpu
             .and_then(|it| it.power_w)
             .zip(sizing.servers)
             .map(|(watts, servers)| watts * servers as f64 / 1e3),
         assumptions: assumptions(cell),
-        margin: (highest(carried) / lowest(carried)).ln() / 2.0,
+        margin: (highest(advised_load) / lowest(advised_load)).ln() / 2.0,
         sizing,
     })
 }
 
-impl Order {
+impl SizingInputs {
     fn sizing(self, users_per_server: u64, output_tokens_per_s: f64) -> Sizing {
         let servers = self.users.map(|users| users.div_ceil(users_per_server));
-        let gpus =
-            servers.zip(self.gpus_per_server).map(|(servers, each)| servers * u64::from(each));
+        let gpus = servers
+            .zip(self.gpus_per_server)
+            .map(|(servers, gpus_per_server)| servers * u64::from(gpus_per_server));
         let per_gpu = self.gpus_per_server.map(|gpus| output_tokens_per_s / f64::from(gpus));
-        let per_token = |(price, rate): (f64, f64)| price / (rate * SECONDS_IN_AN_HOUR);
+        let per_token = |(price, rate): (f64, f64)| price / (rate * SECONDS_PER_HOUR);
         Sizing {
             users_per_server,
             output_tokens_per_s,

@@ -8,7 +8,8 @@ use crate::model::results::slo::{ObjectiveReport, SloReport};
 use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::Estimate;
 
-/// Each user gets `speed`, against a limit of 30 tokens a second. A server has 4 GPUs at 2.50 an hour.
+/// A level at which each user gets `speed` tokens/s. The SLO is 30 tokens/s per user. A server has 4 GPUs at
+/// 2.50 per GPU-hour.
 fn level(users: u32, speed: f64) -> CellResult {
     let mut cell = CellResult::serving(users, f64::from(users) * speed);
     let limit = Limit::AtLeast(30.0);
@@ -55,25 +56,25 @@ fn the_cost_is_that_of_a_worked_example() {
     });
     let capacity = capacity(&[level(16, 70.0), passing, level(65, 29.0)]).unwrap();
     let sizing = &capacity.sizing;
-    // 500 ÷ 64 is 7.8, so 8 servers with 32 GPUs, for 80 an hour.
+    // 500 ÷ 64 is 7.8, so 8 servers with 32 GPUs are needed. They cost 80 per hour.
     assert_eq!((sizing.users_per_server, sizing.servers, sizing.gpus), (64, Some(8), Some(32)));
     assert_eq!(sizing.cost_per_hour, Some(80.0));
-    // A server makes 2,000 tokens a second, or 7.2 million an hour, for 10.
+    // A server generates 2,000 tokens/s, or 7.2 million tokens per hour, and costs 10 per hour.
     assert!((sizing.cost_per_million_output_tokens.unwrap() - 1.388_889).abs() < 1e-6);
     assert_eq!((capacity.kw, capacity.kwh_per_million_output_tokens), (Some(28.8), Some(0.5)));
 }
 
 #[test]
-fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
+fn capacity_is_interpolated_by_speed_unless_there_may_be_a_cliff() {
     let mut cells = [level(16, 60.0), level(64, 15.0)];
     let smooth = capacity(&cells).unwrap();
-    // The speed is 30 at 32 users, and a margin is kept.
+    // The speed is 30 tokens/s at 32 users. The advice keeps a safety margin below that.
     assert_eq!((smooth.sizing.users_per_server, smooth.interpolated), (31, true));
     assert_eq!(smooth.at_worst.users_per_server, 16);
     assert_eq!(smooth.at_best.unwrap().users_per_server, 63);
     assert_eq!(smooth.twice_as_strict.unwrap().users_per_server, 16);
     assert_eq!(smooth.half_as_strict.unwrap().users_per_server, 64);
-    // With 36 slots it is 15 from there on, and so 30 at 24 users.
+    // With 36 slots, the speed is 15 tokens/s from 36 users on. So it is 30 tokens/s at 24 users.
     cells[1].server.slot_limit = Some(36);
     assert_eq!(capacity(&cells).unwrap().sizing.users_per_server, 23);
     cells[1].bottleneck = Some(Bottleneck::KvCacheFull { peak_usage: None, preemptions: 1 });
@@ -81,7 +82,7 @@ fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
 }
 
 #[test]
-fn a_level_that_only_just_passes_is_not_filled() {
+fn fewer_users_are_advised_for_a_level_that_barely_passes() {
     let users = |level_at: u32, speed: f64| {
         let cells = [level(level_at / 2, 45.0), level(level_at, speed), level(level_at + 1, 29.0)];
         capacity(&cells).unwrap().sizing.users_per_server

@@ -1,4 +1,4 @@
-//! One of the things that are compared: a run, or an arm of one.
+//! One side of a comparison: a whole run, or one arm of a plan's run.
 
 use super::measured::Measured;
 use crate::model::folder::CellStatus;
@@ -14,24 +14,24 @@ pub struct Contender {
     pub origin: Origin,
 }
 
-/// The run that it came from.
+/// The run that a contender came from.
 #[derive(Clone, Default)]
 pub struct Origin {
     pub folder: PathBuf,
     pub command: Vec<String>,
     pub hardware: Option<String>,
-    /// Whether the run has other arms.
+    /// Whether the contender is one of several arms of the run.
     pub is_a_plan: bool,
 }
 
 impl Contender {
-    /// Each scenario and matrix combination of one run, in the plan's order.
+    /// Splits a run into one arm for each scenario and matrix combination, in the plan's order.
     pub fn into_arms(self) -> Vec<Self> {
         let origin = Origin { is_a_plan: true, ..self.origin };
         let mut arms = Vec::new();
         for mut cells in group_by(self.cells, |measured| measured.cell.settings.labels.clone()) {
             let name = cells[0].cell.settings.labels.values().join("-");
-            // The labels have told the arms apart, and would now keep their cells from matching.
+            // The labels have separated the arms. If they stayed, cells of different arms would not match.
             for measured in &mut cells {
                 measured.cell.settings.labels.clear();
             }
@@ -40,7 +40,8 @@ impl Contender {
         arms
     }
 
-    /// The labels that its name is made of, in words. Empty unless a value needs its key.
+    /// Explains the numbers in an arm's name by their label keys, as in `slots 2, ubatch 512`. Empty if the
+    /// name has no numbers, or if the contender is a whole run.
     pub fn spelt_out(&self) -> String {
         let Some(first) = self.cells.first().filter(|_| self.origin.is_a_plan) else {
             return String::new();
@@ -63,12 +64,12 @@ impl Contender {
         all.filter(|cell| cell.status == CellStatus::Ok)
     }
 
-    /// Whether this is its name, or the folder of a run as it was typed.
+    /// Whether `name` is the contender's name, or the folder of its run as the user typed it.
     pub fn is_named(&self, name: &str) -> bool {
         self.name == name || (!self.origin.is_a_plan && self.origin.folder == Path::new(name))
     }
 
-    /// `label` is `key=value`, or a value alone.
+    /// Whether every cell has this label. `label` is `key=value`, or only a value.
     pub fn has_label(&self, label: &str) -> bool {
         let fits = |(key, value): (&String, &String)| match label.split_once('=') {
             Some((wanted, rest)) => key == wanted && value.eq_ignore_ascii_case(rest),

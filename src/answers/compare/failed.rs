@@ -1,4 +1,4 @@
-//! The levels at which a run failed. That is a result of a comparison too, though it has no ratio.
+//! The levels at which a run failed. A failure is a result of a comparison too, although it has no ratio.
 
 use super::measured::Measured;
 use crate::model::results::cell::CellResult;
@@ -14,11 +14,11 @@ pub struct FailedLevel {
     pub concurrency: Option<u32>,
     pub rate: Option<f64>,
     pub cell: String,
-    /// Of its requests. Null if it sent none.
+    /// The share of the level's requests that failed. Null if no request was sent.
     pub failed_share: Option<f64>,
-    /// The commonest error.
+    /// The cell's own error, or else the most common error of its requests.
     pub error: Option<String>,
-    /// Its requests completed, and their output was corrupt.
+    /// Whether the requests completed with corrupt output.
     pub corrupt_output: bool,
 }
 

@@ -5,7 +5,7 @@ use crate::model::dimension::{Aspect, Difference, differences};
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::{Code, Warning};
 
-/// The settings that change what a request is, or how its reply is made.
+/// The settings that change a request, or how its reply is generated.
 const GENERATION: [&str; 11] = [
     "batch",
     "images",
@@ -20,7 +20,7 @@ const GENERATION: [&str; 11] = [
     "thinking",
 ];
 
-/// The warnings under which a cell's figures may not describe the server alone.
+/// The warnings that mean that a cell's figures may depend on more than the server.
 const DISTORTING: [Code; 7] = [
     Code::ClientBound,
     Code::OtherTraffic,
@@ -31,14 +31,14 @@ const DISTORTING: [Code; 7] = [
     Code::SyntheticSpeculation,
 ];
 
-/// Mean lengths may differ by this share of the longer.
+/// Two mean lengths may differ by this share of the longer length.
 const MOST_LENGTH_GAP: f64 = 0.1;
 /// The cache hit rates may differ by this much.
 const MOST_CACHE_GAP: f64 = 0.05;
 
-/// Two counts of one prompt are alike if they are within one part in this many...
+/// Two token counts of one prompt agree if they differ by at most the first count divided by this number.
 const COUNT_PARTS: u32 = 50;
-/// ...and the tokenizers are taken to differ if less than this share of the prompts is.
+/// The tokenizers are assumed to differ if the counts agree for less than this share of the prompts.
 const LEAST_COUNTED_ALIKE: f64 = 0.5;
 
 #[derive(Clone)]
@@ -47,21 +47,21 @@ pub enum Unfair {
         has_batches: bool,
         has_sessions: bool,
     },
-    /// The mean tokens of the baseline's prompts, and of the other run's prompts.
+    /// The mean prompt length in tokens, in the baseline and in the other run.
     Input([f64; 2]),
-    /// The same two means for the replies.
+    /// The mean reply length in tokens, in the baseline and in the other run.
     Output([f64; 2]),
-    /// The two cache hit rates.
+    /// The cache hit rate in the baseline and in the other run.
     Cache([f64; 2]),
     Tokenizer,
     /// The names of the request settings that differ.
     Generation(Vec<&'static str>),
     Load(Vec<Difference>),
-    /// A warning about one of the cells, under which its figures may not describe the server alone.
+    /// A warning about one of the cells, whose figures may then depend on more than the server.
     Cell(Warning),
 }
 
-/// The ways in which two cells did not do the same job.
+/// Lists the ways in which two cells did not do the same work.
 pub fn unfairness(first: &Measured, second: &Measured) -> Vec<Unfair> {
     let cells = [&first.cell, &second.cell];
     let found = [
@@ -103,7 +103,7 @@ fn if_apart([ours, theirs]: [f64; 2]) -> Option<[f64; 2]> {
 
 fn other_cache(cells: [&CellResult; 2]) -> Option<Unfair> {
     let [ours, theirs] = cells.map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0));
-    // What later turns find in the cache is the server's doing, and part of what is compared.
+    // Cache hits of later turns depend on the server, so they are part of what is compared.
     let hits_differ = cells[0].turns.is_empty() && (ours - theirs).abs() > MOST_CACHE_GAP;
     let settings_differ = cells[0].settings.work.cache != cells[1].settings.work.cache;
     (hits_differ || settings_differ).then_some(Unfair::Cache([ours, theirs]))
@@ -129,8 +129,10 @@ fn are_counted_alike(first: &Answered, second: &Answered) -> bool {
 
 fn other_generation(cells: [&CellResult; 2]) -> Option<Unfair> {
     let changed = differences(&cells, |aspect| matches!(aspect, Aspect::Work(_)));
-    let names: Vec<&str> =
-        GENERATION.into_iter().filter(|name| changed.iter().any(|one| one.name == *name)).collect();
+    let names: Vec<&str> = GENERATION
+        .into_iter()
+        .filter(|name| changed.iter().any(|difference| difference.name == *name))
+        .collect();
     (!names.is_empty()).then_some(Unfair::Generation(names))
 }
 

@@ -1,4 +1,4 @@
-//! A gate for CI. It passes only what the data show to be no regression.
+//! A regression gate for CI. It passes only if the data show that there is no regression.
 
 use super::Comparison;
 use super::failed::FailedLevel;
@@ -14,16 +14,16 @@ use crate::stats::estimate::Estimate;
 use crate::stats::is_at_most;
 use crate::stats::policy::{MOST_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
 
-/// The repeats that a gate advises lie between these.
+/// The lowest and highest number of repeats that a gate advises.
 const FEWEST_REPEATS: usize = 3;
 const MOST_REPEATS: usize = 100;
 
 pub struct Gate {
     threshold: Threshold,
     pub regressions: Vec<Problem>,
-    /// What may be a regression.
+    /// The problems that may be regressions, but are inconclusive.
     pub open_questions: Vec<Problem>,
-    /// The repeats that would settle the questions that more repeats can settle.
+    /// The number of repeats that would resolve the open questions. None if more repeats would resolve none.
     pub repeats_needed: Option<usize>,
 }
 
@@ -44,7 +44,7 @@ pub enum ProblemKind {
     NoTpot,
     NoTpotAndOtherLengths,
     FailedRepeats(usize),
-    /// These three have the share of the requests.
+    /// This variant and the next two hold the share of the requests that were affected.
     FailedRequests(f64),
     InvalidReplies(f64),
     HungRequests(f64),
@@ -69,7 +69,7 @@ impl ProblemKind {
     }
 }
 
-/// E2E can be compared only between replies of about one length.
+/// E2E latency is comparable only if the replies of both runs have about the same length.
 #[derive(Clone, Copy, PartialEq)]
 enum ReplyLengths {
     Alike,
@@ -78,15 +78,15 @@ enum ReplyLengths {
 
 impl Gate {
     pub fn new(comparison: &Comparison, threshold: &Threshold) -> Self {
-        let gone = |id: &String| ProblemKind::Unmatched(id.clone()).at("");
+        let unmatched_problem = |id: &String| ProblemKind::Unmatched(id.clone()).at("");
         let is_corrupt =
             |level: &&FailedLevel| level.corrupt_output && level.run == comparison.other;
         let corrupt = Vec::from_iter(comparison.failed.iter().filter(is_corrupt));
-        // A corrupt level is unmatched too, and would be named twice.
+        // A corrupt level is also unmatched. It must not be reported twice.
         let others =
             comparison.unmatched.iter().filter(|id| corrupt.iter().all(|level| level.cell != **id));
         let corrupt = corrupt.iter().map(|level| ProblemKind::CorruptOutput.at(&level.load));
-        let regressions = corrupt.chain(others.map(gone)).collect();
+        let regressions = corrupt.chain(others.map(unmatched_problem)).collect();
         let mut gate = Self {
             threshold: threshold.clone(),
             regressions,
@@ -115,7 +115,7 @@ impl Gate {
         gate
     }
 
-    /// None if it is inconclusive.
+    /// Whether the gate passes. None if the result is inconclusive.
     pub fn passes(&self) -> Option<bool> {
         if !self.regressions.is_empty() {
             return Some(false);
@@ -127,7 +127,7 @@ impl Gate {
         let [baseline, other] = &pair.sides;
         let name = &pair.name;
         if baseline.starts == other.starts && baseline.starts[0].is_some() {
-            // A measurement is no worse than itself, however noisy.
+            // Both sides are the same measurement. It cannot be worse than itself, however noisy it is.
             return;
         }
         self.check_failures(pair);
@@ -191,7 +191,7 @@ impl Gate {
         }
     }
 
-    /// Where there is no TPOT, E2E shows the time for decoding.
+    /// Without a TPOT, E2E latency is the only measure of decoding time.
     fn check_decoding_by_e2e(&mut self, pair: &Pair, reply_lengths: ReplyLengths) {
         if let Some(ratio) = pair.ratios.get(&E2E)
             && reply_lengths == ReplyLengths::Alike
@@ -203,18 +203,20 @@ impl Gate {
         }
     }
 
-    /// A few very slow requests hardly move a median. One run may have met a passing pause,
-    /// so it takes repeats to call them a regression.
+    /// Looks for a new latency tail, because a few very slow requests hardly move a median. A single run may
+    /// have hit a temporary pause, so a new tail is a regression only if repeats confirm it.
     fn check_tail(
         &mut self,
         pair: &Pair,
         metric: &'static Metric,
         [baseline, other]: [&[Distribution]; 2],
     ) {
-        let slowest = baseline.iter().map(|one| one.max).fold(0.0, f64::max);
-        let mean = baseline.iter().map(|one| one.mean).fold(0.0, f64::max);
+        let slowest = baseline.iter().map(|latencies| latencies.max).fold(0.0, f64::max);
+        let mean = baseline.iter().map(|latencies| latencies.mean).fold(0.0, f64::max);
         let allowed_mean = mean * (1.0 + self.threshold.of(metric) + TOLERANCE) + 1e3 * RESOLUTION;
-        let has_tail = |one: &Distribution| one.p99 > NEW_TAIL * slowest && one.mean > allowed_mean;
+        let has_tail = |latencies: &Distribution| {
+            latencies.p99 > NEW_TAIL * slowest && latencies.mean > allowed_mean
+        };
         if baseline.is_empty() || other.is_empty() || !other.iter().all(has_tail) {
             return;
         }
@@ -237,7 +239,8 @@ impl Gate {
         if [&TTFT, &E2E].contains(&metric) {
             limit = limit.max(1.0 + 1e3 * RESOLUTION / ratio.baseline);
         }
-        // Beside other streams a request waits for the step in hand, so chance alone moves TTFT by up to a step.
+        // With other streams running, a request waits for the current step. So TTFT varies by up to one step
+        // by chance.
         let has_other_streams = *metric == TTFT && pair.concurrency != Some(1);
         let one_step = if has_other_streams { pair.sides[0].step_ms / ratio.baseline } else { 0.0 };
         let change = ProblemKind::Worse { metric, ratio: ratio.ratio, allowed }.at(&pair.name);
@@ -249,16 +252,17 @@ impl Gate {
             None if is_at_most(worsening.exp(), limit + one_step) == Some(true) => return,
             Some(false) | None => {}
         }
-        let room = (worsening.value - limit.ln()).abs() + TOLERANCE;
+        let target_margin = (worsening.value - limit.ln()).abs() + TOLERANCE;
         self.open_questions.push(change);
-        self.repeats_needed = self.repeats_needed.max(Some(repeats_to_settle(pair, ratio, room)));
+        self.repeats_needed =
+            self.repeats_needed.max(Some(repeats_to_resolve(pair, ratio, target_margin)));
     }
 }
 
-/// The repeats with which the margin of the ratio's logarithm would be within `room`.
-fn repeats_to_settle(pair: &Pair, ratio: &Ratio, room: f64) -> usize {
+/// The number of repeats that would reduce the margin of error of the ratio's logarithm to `target_margin`.
+fn repeats_to_resolve(pair: &Pair, ratio: &Ratio, target_margin: f64) -> usize {
     let repeats = pair.baseline_cells.len().min(pair.other_cells.len());
     // A margin of error falls with the square root of the repeats.
-    let growth = ratio.logarithm.margin().map_or(1.0, |margin| (margin / room).powi(2));
+    let growth = ratio.logarithm.margin().map_or(1.0, |margin| (margin / target_margin).powi(2));
     ((repeats as f64 * growth).ceil() as usize).max(repeats + 1).clamp(FEWEST_REPEATS, MOST_REPEATS)
 }

@@ -9,7 +9,7 @@ use crate::model::time::day;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 
-/// Two runs are a plain comparison, whatever their dates.
+/// A history needs this many runs. Two runs are a plain comparison, whatever their dates.
 const FEWEST_RUNS: usize = 3;
 
 pub struct History {
@@ -27,14 +27,15 @@ pub struct DatedRun {
     pub version: Option<String>,
     /// Empty if the run has no valid measurement of the level.
     pub values: BTreeMap<&'static Metric, f64>,
-    /// The ratio of the deciding metric to that of the latest earlier run that has a value.
+    /// The deciding metric, as a ratio to the latest earlier run that has a value.
     pub change: Option<Ratio>,
-    /// The ratio of that metric to the first run's.
+    /// The deciding metric, as a ratio to the first run.
     pub since_first: Option<Ratio>,
 }
 
 impl History {
-    /// None unless the contenders are separate runs of one kind of server and one model, each on its own day.
+    /// None unless the contenders are separate runs on different days, with the same kind of server and
+    /// model.
     pub fn new(contenders: &[Contender]) -> Option<Self> {
         let first_cell =
             |run: &'_ Contender| run.cells.iter().position(|it| it.cell.started_at.is_some());

@@ -1,4 +1,4 @@
-//! Any number of contenders, each against the first.
+//! Compares any number of contenders with the first contender.
 
 use super::Comparison;
 use super::contender::Contender;
@@ -10,12 +10,12 @@ use crate::model::results::cell::CellResult;
 
 pub struct Lineup {
     pub comparisons: Vec<Comparison>,
-    /// One for each comparison, or none without a threshold.
+    /// One gate for each comparison. Empty if there is no threshold.
     pub gates: Vec<Gate>,
     pub speculation: Studies,
     pub history: Option<History>,
     pub tested: Vec<Tested>,
-    /// The baseline's name, and what the numbers in it are. None if it has none.
+    /// The baseline's name, and an explanation of the numbers in it. None if the name has no numbers.
     pub key_to_names: Option<(String, String)>,
 }
 

@@ -1,4 +1,4 @@
-//! Which cell of one run is to be set against which of another.
+//! Matching each cell of one run with the corresponding cell of another run.
 
 use super::measured::Measured;
 use crate::model::cell::{Cell, fingerprint};
@@ -11,20 +11,20 @@ use crate::model::text::count;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-/// The strictest first. The first that matches anything is used.
-const LIKENESSES: [Likeness; 6] = [
-    Likeness { set_up: true, dataset: true, lengths: true },
-    Likeness { set_up: true, dataset: false, lengths: true },
-    Likeness { set_up: false, dataset: true, lengths: true },
-    Likeness { set_up: false, dataset: false, lengths: true },
-    Likeness { set_up: false, dataset: true, lengths: false },
-    Likeness { set_up: false, dataset: false, lengths: false },
+/// The matching rules, strictest first. The first rule that matches any cells is used.
+const MATCH_RULES: [MatchRule; 6] = [
+    MatchRule { set_up: true, dataset: true, lengths: true },
+    MatchRule { set_up: true, dataset: false, lengths: true },
+    MatchRule { set_up: false, dataset: true, lengths: true },
+    MatchRule { set_up: false, dataset: false, lengths: true },
+    MatchRule { set_up: false, dataset: true, lengths: false },
+    MatchRule { set_up: false, dataset: false, lengths: false },
 ];
 
-/// What cells must have in common to be matched, beside the level of their load.
+/// What two cells must have in common to match, in addition to their load level.
 #[derive(Clone, Copy)]
-struct Likeness {
-    /// Their labels, their model, and whether they think.
+struct MatchRule {
+    /// Whether the labels, the model and the thinking setting must be equal.
     set_up: bool,
     dataset: bool,
     lengths: bool,
@@ -32,23 +32,23 @@ struct Likeness {
 
 /// The repeats of one cell.
 pub struct Repeats<'a> {
-    /// Never empty.
+    /// The successful repeats. Never empty.
     pub good: Vec<&'a Measured>,
-    /// How many more failed.
+    /// The number of repeats that failed.
     pub failed: usize,
 }
 
-/// The places of two levels that belong together, each among those of its own run.
+/// Two matching levels. Each field is an index into the levels of its own run.
 #[derive(Clone, Copy)]
 pub struct Match {
     pub ours: usize,
     pub theirs: usize,
 }
 
-/// A run's cells, with repeats together. Those that never succeeded, or had corrupt output, are left out.
+/// Groups a run's cells into levels. A level is omitted if no repeat succeeded, or if its output was corrupt.
 pub fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
     let mut levels = Vec::new();
-    for mut good in group_by(run, |measured| LIKENESSES[0].of(&measured.cell)) {
+    for mut good in group_by(run, |measured| MATCH_RULES[0].of(&measured.cell)) {
         let failed = good.iter().filter(|measured| measured.cell.status.is_failure()).count();
         good.retain(|measured| measured.cell.status == CellStatus::Ok);
         let is_corrupt =
@@ -60,31 +60,32 @@ pub fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
     levels
 }
 
-/// Curve by curve, and in order of load within each.
+/// Returns the matching levels, grouped by curve and in order of load within each curve.
 pub fn matches(ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
-    let mut by_strictness = LIKENESSES.into_iter().map(|likeness| likeness.matches(ours, theirs));
+    let mut by_strictness = MATCH_RULES.into_iter().map(|rule| rule.matches(ours, theirs));
     let matches = by_strictness.find(|matches| !matches.is_empty()).unwrap_or_default();
-    let mut curves = group_by(matches, |one| ours[one.ours].curve());
-    let load = |one: &Match| ours[one.ours].cell().settings.load.level();
+    let mut curves = group_by(matches, |matched| ours[matched.ours].curve());
+    let load = |matched: &Match| ours[matched.ours].cell().settings.load.level();
     for curve in &mut curves {
         curve.sort_by(|a, b| load(a).total_cmp(&load(b)));
     }
     curves.concat()
 }
 
-/// For each level, the settings in which its workload differs from others. Empty if none does.
+/// Names each level's workload by the settings that vary within the run. The names are empty if no setting
+/// varies.
 pub fn workload_names(levels: &[Repeats]) -> Vec<String> {
     let all: Vec<_> = levels.iter().map(|level| describe(&level.cell().settings)).collect();
-    let varies = |place: usize| !all.iter().map(|parts| &parts[place]).all_equal();
+    let varies = |index: usize| !all.iter().map(|parts| &parts[index]).all_equal();
     let varying: Vec<usize> =
-        (0..all.first().map_or(0, |parts| parts.len())).filter(|&place| varies(place)).collect();
+        (0..all.first().map_or(0, |parts| parts.len())).filter(|&index| varies(index)).collect();
     let name = |parts: &Vec<String>| {
-        varying.iter().map(|&place| &parts[place]).filter(|part| !part.is_empty()).join(", ")
+        varying.iter().map(|&index| &parts[index]).filter(|part| !part.is_empty()).join(", ")
     };
     all.iter().map(name).collect()
 }
 
-/// Each setting that can take a list, in words. One that is not set is empty.
+/// Describes each setting that can be swept. The text is empty for a setting that is not set.
 fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
     let thinking = |on| if on { "thinking" } else { "no thinking" }.to_owned();
     let parts = [
@@ -102,7 +103,7 @@ fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
     parts.into_iter().map(Option::unwrap_or_default).collect()
 }
 
-impl Likeness {
+impl MatchRule {
     fn matches(self, ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
         let partners = self.unique_levels(theirs);
         let mut matches = Vec::new();
@@ -114,7 +115,7 @@ impl Likeness {
         matches
     }
 
-    /// The place of each level that is like no other in its run, by what it is like.
+    /// Maps the matching key of each level to its index. Levels that share a key within the run are omitted.
     fn unique_levels(self, levels: &[Repeats]) -> IndexMap<Dimensions, usize> {
         let keyed = levels.iter().map(|level| self.of(level.cell())).zip(0..);
         let groups = group_by(keyed, |(key, _)| key.clone());
@@ -137,13 +138,13 @@ impl Repeats<'_> {
         &self.good[0].cell
     }
 
-    /// Those that can bear an answer.
+    /// The repeats whose measurement is valid.
     pub fn valid_cells(&self) -> impl Iterator<Item = &CellResult> {
         let cells = self.good.iter().map(|measured| &measured.cell);
         cells.filter(|cell| cell.valid_headline().is_some())
     }
 
-    /// Equal for cells that differ only in load.
+    /// A key that is equal for cells that differ only in load.
     pub fn curve(&self) -> String {
         fingerprint(&(&self.cell().settings.labels, &self.cell().settings.work))
     }

@@ -1,4 +1,4 @@
-//! A run as it is compared: its cells, each with a few figures of every request.
+//! A run loaded for comparison: its cells, with a few figures for every request.
 
 use crate::analysis::saved::analyse_keeping;
 use crate::analysis::verdicts;
@@ -21,23 +21,23 @@ use std::collections::{HashMap, HashSet};
 pub struct Measured {
     pub cell: CellResult,
     pub requests: Vec<Answered>,
-    /// What `--check-outputs` saved.
+    /// The prompts and replies that `--check-outputs` saved.
     pub prompts: Vec<SavedPrompt>,
 }
 
-/// A measured request that succeeded, or one that lends its first token.
+/// A measured request that succeeded, or another request of which only the first token counts.
 pub struct Answered {
     pub key: RequestKey,
     is_whole: bool,
     pub(super) category: Option<String>,
-    /// Of the metrics that are compared request by request.
+    /// The values of the metrics that are compared request by request.
     values: Vec<(&'static Metric, f64)>,
     pub(super) input_tokens: Option<u32>,
     pub(super) output_tokens: Option<u32>,
     pub(super) output_hash: Option<String>,
 }
 
-/// A request's place in its workload, by which it is found in another run.
+/// A request's position in its workload. It identifies the same request in another run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestKey {
     index: u64,
@@ -69,7 +69,7 @@ impl Measured {
         let cells = [&self.cell, &other.cell];
         let has_fingerprints = cells.iter().all(|cell| !cell.workload.fingerprint.is_empty());
         let [ours, theirs] = cells.map(|CellResult { workload, settings, .. }| {
-            // Without a fingerprint, the files go by their names.
+            // Without a fingerprint, the input files are compared by name.
             let sources = if has_fingerprints {
                 json!(workload.fingerprint)
             } else {
@@ -81,25 +81,27 @@ impl Measured {
         ours == theirs
     }
 
-    /// The mean tokens of each one's requests. Cells of one workload may have got to different points
-    /// in it, so only the requests that both answered count.
+    /// The mean request length in tokens, for this cell and for `other`. Two cells may stop at different
+    /// points of the same workload. So if they have the same prompts, only the requests that both cells
+    /// answered count.
     pub(super) fn mean_lengths(
         &self,
         other: &Self,
         length: fn(&Answered) -> Option<u32>,
     ) -> Option<[f64; 2]> {
         let is_paired = self.has_the_prompts_of(other);
-        let mean = |one: &Self, partner: &Self| {
+        let mean = |measured: &Self, partner: &Self| {
             let theirs: HashSet<RequestKey> =
                 partner.whole_requests().map(|request| request.key).collect();
-            let counted =
-                one.whole_requests().filter(|request| !is_paired || theirs.contains(&request.key));
+            let counted = measured
+                .whole_requests()
+                .filter(|request| !is_paired || theirs.contains(&request.key));
             distribution::mean(counted.map(|request| f64::from(length(request).unwrap_or(0))))
         };
         Some([mean(self, other)?, mean(other, self)?])
     }
 
-    /// Whether its requests differ in length by more than a token or so in the prompt.
+    /// Whether the prompt lengths vary by more than the tolerance, or the reply lengths vary at all.
     pub(super) fn has_varied_lengths(&self) -> bool {
         let inputs =
             self.whole_requests().filter_map(|request| request.input_tokens).minmax().into_option();
@@ -111,7 +113,7 @@ impl Measured {
         self.requests.iter().filter(|request| request.is_whole)
     }
 
-    /// The share of the prompts that both answered for which `equal` holds.
+    /// Among the prompts that both cells answered, the share for which `equal` is true.
     pub(super) fn share_equal(
         &self,
         other: &Self,

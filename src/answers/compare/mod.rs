@@ -42,9 +42,9 @@ pub struct Comparison {
     #[serde(serialize_with = "by_what_they_count")]
     pub cells: Vec<Pair>,
     pub differences: Vec<Difference>,
-    /// The first concurrency at which a speed-up in throughput is gone.
+    /// The lowest concurrency at which the other run is no longer faster.
     pub speedup_ends_at: Option<u32>,
-    /// The baseline's measured cells that the other run has no good match for.
+    /// The ids of the baseline's cells that have no successful match in the other run.
     pub unmatched: Vec<String>,
     /// The levels at which either run failed.
     pub failed: Vec<FailedLevel>,
@@ -65,11 +65,11 @@ impl Comparison {
         let mut cells = Vec::new();
         let mut differences = Vec::new();
         let mut unfair = Vec::new();
-        for one in &matches {
-            let ours = &our_levels[one.ours];
-            let theirs = &their_levels[one.theirs];
+        for matched in &matches {
+            let ours = &our_levels[matched.ours];
+            let theirs = &their_levels[matched.theirs];
             let load = ours.cell().settings.load.describe();
-            let name = [&workloads[one.ours], &load]
+            let name = [&workloads[matched.ours], &load]
                 .into_iter()
                 .filter(|part| !part.is_empty())
                 .join(", ");
@@ -86,7 +86,10 @@ impl Comparison {
             baseline: baseline_name.to_owned(),
             other: other_name.to_owned(),
             outputs: Outputs::new(baseline, other, other),
-            differences: differences.into_iter().unique_by(|one| one.name.clone()).collect(),
+            differences: differences
+                .into_iter()
+                .unique_by(|difference| difference.name.clone())
+                .collect(),
             speedup_ends_at: cells
                 .chunk_by(Pair::has_the_workload_of)
                 .find_map(|curve| Some(speedup_end(curve)?[1])),
@@ -101,15 +104,15 @@ impl Comparison {
     }
 }
 
-/// An id from each of the baseline's levels that has no match.
+/// Returns one cell id for each of the baseline's levels that has no match.
 fn unmatched(levels: &[Repeats], matches: &[Match]) -> Vec<String> {
-    let matched: HashSet<usize> = matches.iter().map(|one| one.ours).collect();
-    let places = (0..levels.len()).filter(|place| !matched.contains(place));
-    places.map(|place| levels[place].cell().id.clone()).collect()
+    let matched: HashSet<usize> = matches.iter().map(|matched| matched.ours).collect();
+    let indices = (0..levels.len()).filter(|index| !matched.contains(index));
+    indices.map(|index| levels[index].cell().id.clone()).collect()
 }
 
-/// The highest concurrency at which the other run is faster, and the first above it at which it is shown
-/// not to be. None unless it is faster at the lowest.
+/// Returns the highest concurrency at which the other run is faster, and the next concurrency at which it is
+/// shown not to be faster. None unless the other run is faster at the lowest concurrency.
 fn speedup_end(curve: &[Pair]) -> Option<[u32; 2]> {
     let is_faster =
         |pair: &Pair| pair.deciding_ratio().is_some_and(|ratio| ratio.verdict == Change::Higher);
@@ -137,22 +140,22 @@ mod tests {
     #[derive(Clone, Copy)]
     struct Case {
         repeats: usize,
-        /// How much whole runs differ.
-        luck: f64,
-        /// Of the other set-up, as a multiple of the baseline's.
+        /// The standard deviation between whole runs, of the logarithm of the speed.
+        run_noise: f64,
+        /// The other set-up's speed, as a multiple of the baseline's speed.
         speed: f64,
     }
 
-    /// A closed loop of 8 whose batches rise and fall together, and drift from one to the next.
-    /// `luck` is how much whole runs differ.
-    fn simulate(speed: f64, luck: f64, random: &mut Random) -> Measured {
-        let run = luck * random.normal();
+    /// Simulates a closed loop of 8 streams. All requests of a batch have the same speed, and that speed
+    /// drifts from batch to batch. `run_noise` is the variation between whole runs.
+    fn simulate(speed: f64, run_noise: f64, random: &mut Random) -> Measured {
+        let run = run_noise * random.normal();
         let mut records = Vec::new();
         let mut now = 0;
-        let mut mood = 0.0;
+        let mut drift = 0.0;
         for batch in 0..40 {
-            mood = 0.5 * mood + 0.1 * random.normal();
-            let gap = 40.0 / speed * (mood + run).exp();
+            drift = 0.5 * drift + 0.1 * random.normal();
+            let gap = 40.0 / speed * (drift + run).exp();
             let times = || (1..=10).map(|token| (gap * f64::from(token)).round() as u64);
             records.extend(
                 (0..8).map(|slot| Record { index: batch * 8 + slot, ..request(now, times()) }),
@@ -165,28 +168,33 @@ mod tests {
         Measured { cell, requests, prompts: Vec::new() }
     }
 
-    fn simulate_repeats(count: usize, speed: f64, luck: f64, random: &mut Random) -> Vec<Measured> {
+    fn simulate_repeats(
+        count: usize,
+        speed: f64,
+        run_noise: f64,
+        random: &mut Random,
+    ) -> Vec<Measured> {
         let mut repeats = Vec::new();
         for _ in 0..count {
-            repeats.push(simulate(speed, luck, random));
+            repeats.push(simulate(speed, run_noise, random));
         }
         repeats
     }
 
-    fn assert_intervals_are_honest(Case { repeats, luck, speed }: Case) {
+    fn assert_intervals_cover_the_truth(Case { repeats, run_noise, speed }: Case) {
         let truths = [(&THROUGHPUT, speed), (&PER_USER, speed), (&TTFT, 1.0 / speed)];
         let mut covered = [0; 3];
         let mut different = [0; 3];
         for trial in 0..TRIALS {
             let random = &mut Random::new(trial, "comparison", speed.to_bits());
-            let baseline = simulate_repeats(repeats, 1.0, luck, random);
-            let other = simulate_repeats(repeats, speed, luck, random);
+            let baseline = simulate_repeats(repeats, 1.0, run_noise, random);
+            let other = simulate_repeats(repeats, speed, run_noise, random);
             let ratios = Comparison::new(["a", "b"], &baseline, &other).cells.remove(0).ratios;
-            for (place, (metric, truth)) in truths.into_iter().enumerate() {
+            for (index, (metric, truth)) in truths.into_iter().enumerate() {
                 let Ratio { ratio, verdict, .. } = ratios[metric];
                 let (low, high) = ratio.interval().unwrap();
-                covered[place] += u64::from((low..high).contains(&truth));
-                different[place] += u64::from(verdict != Change::WithinNoise);
+                covered[index] += u64::from((low..high).contains(&truth));
+                different[index] += u64::from(verdict != Change::WithinNoise);
             }
         }
         println!(
@@ -204,14 +212,14 @@ mod tests {
     #[test]
     fn intervals_cover_the_truth_and_noise_is_not_called_a_difference() {
         let cases = [
-            Case { repeats: 1, luck: 0.0, speed: 1.0 },
-            Case { repeats: 1, luck: 0.0, speed: 2.0 },
-            Case { repeats: 3, luck: 0.05, speed: 1.0 },
-            Case { repeats: 3, luck: 0.05, speed: 2.0 },
+            Case { repeats: 1, run_noise: 0.0, speed: 1.0 },
+            Case { repeats: 1, run_noise: 0.0, speed: 2.0 },
+            Case { repeats: 3, run_noise: 0.05, speed: 1.0 },
+            Case { repeats: 3, run_noise: 0.05, speed: 2.0 },
         ];
         thread::scope(|scope| {
             for case in cases {
-                scope.spawn(move || assert_intervals_are_honest(case));
+                scope.spawn(move || assert_intervals_cover_the_truth(case));
             }
         });
     }

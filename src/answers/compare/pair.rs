@@ -1,4 +1,4 @@
-//! One cell of the baseline against its match in the other run.
+//! Compares one level of the baseline with the matching level of the other run.
 
 use super::matching::Repeats;
 use super::measured::{Answered, Measured};
@@ -24,26 +24,26 @@ pub struct Pair {
     pub rate: Option<f64>,
     pub baseline_cells: Vec<String>,
     pub other_cells: Vec<String>,
-    /// Whether both sent the same prompts.
+    /// Whether both runs sent the same prompts.
     pub paired: bool,
-    /// Whether the intervals cover the change from one run to the next.
+    /// Whether both runs have repeats, so that the intervals include the variation between runs.
     pub repeated: bool,
     pub ratios: Ratios,
-    /// The figures of the baseline and the other, whether or not both have them.
+    /// The figures of the baseline and of the other run, including figures that only one run has.
     #[serde(skip)]
     pub values: [BTreeMap<&'static Metric, f64>; 2],
     pub categories: BTreeMap<String, Ratios>,
     pub turns: BTreeMap<u32, Ratios>,
-    /// None without `--check-outputs`.
+    /// Whether the outputs of the two runs are the same. None without `--check-outputs`.
     pub output_verdict: Option<Sameness>,
-    /// The share of replies that are the same, under greedy decoding.
+    /// The share of replies that are identical. None unless both runs decoded the same prompts greedily.
     pub identical_outputs: Option<f64>,
-    /// Of the baseline and the other.
+    /// The share of failed requests in the worst repeat, for the baseline and for the other run.
     pub failed_share: [f64; 2],
     pub no_answer: [u64; 2],
-    /// Equal for pairs that differ only in load.
+    /// A key that is equal for pairs that differ only in load.
     pub(super) curve: String,
-    /// Of the baseline and the other.
+    /// The baseline's side, then the other run's side.
     #[serde(skip)]
     pub(super) sides: [Side; 2],
     #[serde(skip)]
@@ -106,18 +106,18 @@ impl Pair {
         self.curve == other.curve
     }
 
-    /// Its name without its load. Empty if the run has one workload.
+    /// The pair's name without its load. Empty if the run has one workload.
     pub fn workload(&self) -> &str {
         self.name.strip_suffix(&self.load).unwrap_or_default().trim_end_matches(", ")
     }
 
-    /// Why one of its cells cannot bear an answer.
+    /// Why one of the pair's cells is excluded. None if no cell is excluded.
     pub fn why_inconclusive(&self) -> Option<Reason> {
         self.sides.iter().find_map(|side| side.reason)
     }
 
-    /// The metric that shows which of the two is faster. Throughput does not where there is one request at a
-    /// time, or where both give the rate that they are offered.
+    /// The metric that shows which run is faster. Throughput cannot show that at concurrency 1, or when both
+    /// servers sustain the offered rate.
     pub fn deciding_metric(&self) -> &'static Metric {
         let is_light = self.concurrency == Some(1) || self.both_kept_up();
         if is_light && self.ratios.contains_key(&PER_USER) {
@@ -141,18 +141,19 @@ impl Pair {
         self.ratios.get(self.deciding_metric()).filter(|_| self.why_inconclusive().is_none())
     }
 
-    /// Why the cells of one side are excluded: 0 for the baseline, and 1 for the other.
+    /// Why one side is excluded: side 0 is the baseline, and side 1 is the other run.
     pub fn why_excluded(&self, side: usize) -> Option<Reason> {
         self.sides[side].reason
     }
 
-    /// Whether both servers gave the rate that they were offered, whatever their speed.
+    /// Whether both servers sustained the offered rate. Their throughput is then equal, whatever their speed.
     pub fn both_kept_up(&self) -> bool {
         self.sides.iter().all(Side::kept_up)
     }
 }
 
-/// None unless the two were asked the same, in a way that should give the same replies.
+/// The share of identical replies. None unless both cells sent the same requests, with settings that should
+/// give the same replies.
 fn identical_outputs(first: &Measured, second: &Measured) -> Option<f64> {
     let is_greedy = |cell: &CellResult| {
         cell.figures.totals.output > 0 && cell.settings.work.generation.temperature == 0.0
@@ -161,7 +162,7 @@ fn identical_outputs(first: &Measured, second: &Measured) -> Option<f64> {
         cell.workload.cache_control == CacheControl::Tag || cell.settings.work.images.is_some()
     };
     let cells = [&first.cell, &second.cell];
-    // A tag in the text, or a made-up image, differs from run to run, and so may the replies.
+    // A tag in the text, or a synthetic image, differs between runs. The replies may then differ too.
     let tags_differ =
         cells.into_iter().any(is_tagged) && first.cell.workload.salt != second.cell.workload.salt;
     if !first.has_the_prompts_of(second) || !cells.into_iter().all(is_greedy) || tags_differ {
@@ -175,25 +176,25 @@ fn worst_failed_share(repeats: &[&Measured]) -> f64 {
     requests.filter_map(Counts::failed_share).fold(0.0, f64::max)
 }
 
-fn that_matter(cells: [&CellResult; 2]) -> impl Iterator<Item = &'static Metric> {
-    let mattering =
+fn relevant_metrics(cells: [&CellResult; 2]) -> impl Iterator<Item = &'static Metric> {
+    let relevant =
         metric::compared().filter(move |(_, compared)| cells.into_iter().any(compared.matters));
-    mattering.map(|(metric, _)| metric)
+    relevant.map(|(metric, _)| metric)
 }
 
-/// The means over the repeats, of the figures that matter to a pair of these cells.
+/// The mean over the repeats of each metric that is relevant to either cell of `pair`.
 fn values(repeats: &Repeats, pair: [&CellResult; 2]) -> BTreeMap<&'static Metric, f64> {
     let value = |metric: &'static Metric| {
-        // The geometric mean, as in a ratio.
-        mean(repeats.good.iter().filter_map(|one| Some(metric.value(&one.cell)?.ln())))
+        // This is the geometric mean, which the ratios use too.
+        mean(repeats.good.iter().filter_map(|repeat| Some(metric.value(&repeat.cell)?.ln())))
             .map(f64::exp)
     };
-    that_matter(pair).filter_map(|metric| Some((metric, value(metric)?))).collect()
+    relevant_metrics(pair).filter_map(|metric| Some((metric, value(metric)?))).collect()
 }
 
 fn ratios(baseline: &[&Measured], other: &[&Measured]) -> Ratios {
     let mut ratios = Ratios::new();
-    for metric in that_matter([&baseline[0].cell, &other[0].cell]) {
+    for metric in relevant_metrics([&baseline[0].cell, &other[0].cell]) {
         let ratio = if *metric == THROUGHPUT {
             ratio::of_throughput([baseline, other])
         } else if metric.is_of_requests() {
@@ -208,7 +209,7 @@ fn ratios(baseline: &[&Measured], other: &[&Measured]) -> Ratios {
     ratios
 }
 
-/// The ratios of each category, or each turn, that both have.
+/// The ratios for each category, or for each turn, that both runs have.
 fn by_group<K: Ord + Clone>(
     [baseline, other]: [&[&Measured]; 2],
     by_request: &[&'static Metric],

@@ -1,5 +1,5 @@
-//! The ratio of one figure between two set-ups, with its interval. Each side's figure is the one that
-//! `inferload run` gives for its level.
+//! The ratio of one figure between two set-ups, with its confidence interval. Each side uses the same figure
+//! that `inferload run` reports for its level.
 
 use super::measured::{Answered, Measured, RequestKey};
 use crate::analysis::estimates::median;
@@ -19,7 +19,7 @@ pub enum Change {
     Higher,
     Lower,
     WithinNoise,
-    /// There is no interval.
+    /// The ratio has no confidence interval.
     Unknown,
 }
 
@@ -30,13 +30,14 @@ pub struct Ratio {
     pub other: f64,
     pub ratio: Estimate,
     pub verdict: Change,
-    /// Of the ratio.
+    /// The logarithm of the ratio, with its error.
     #[serde(skip)]
     pub logarithm: Mean,
 }
 
 impl Ratio {
-    /// From the logarithms of both figures, and the error of their difference.
+    /// `baseline` and `other` are the logarithms of the two figures. `error` is the error of their
+    /// difference.
     fn new(baseline: f64, other: f64, error: Mean) -> Self {
         let logarithm = error.at(other - baseline);
         let verdict = match order(logarithm) {
@@ -63,32 +64,33 @@ impl Ratio {
 fn sides(both: [&[&Measured]; 2], figure: impl Fn(&Measured) -> Option<Mean>) -> Option<[Mean; 2]> {
     let side = |repeats: &[&Measured]| {
         let means: Option<Vec<_>> =
-            repeats.iter().map(|one| Some((&one.cell, figure(one)?))).collect();
+            repeats.iter().map(|repeat| Some((&repeat.cell, figure(repeat)?))).collect();
         over_repeats(&means?).filter(|mean| mean.value.is_finite())
     };
     Some([side(both[0])?, side(both[1])?])
 }
 
-/// For a figure that a cell has one of. Only repeats give it an interval.
+/// The ratio of a figure that has one value per cell. It has a confidence interval only if there are repeats.
 pub fn of_cells(
     both: [&[&Measured]; 2],
     figure: impl Fn(&CellResult) -> Option<f64>,
 ) -> Option<Ratio> {
-    sides(both, |one| Some(Mean::without_error(figure(&one.cell)?.ln()))).map(Ratio::between)
+    sides(both, |repeat| Some(Mean::without_error(figure(&repeat.cell)?.ln()))).map(Ratio::between)
 }
 
 pub fn of_throughput(both: [&[&Measured]; 2]) -> Option<Ratio> {
-    let [baseline, other] = sides(both, |one| one.cell.throughput_mean())?;
-    // A steady rate and that of a whole cell differ by more than any interval would show.
-    let is_mixed = Basis::of_all(both.concat().iter().map(|one| &one.cell)) == Basis::Mixed;
+    let [baseline, other] = sides(both, |repeat| repeat.cell.throughput_mean())?;
+    // A steady-state rate and a whole-cell rate differ by more than an interval would show, so such a ratio
+    // has no interval.
+    let is_mixed = Basis::of_all(both.concat().iter().map(|repeat| &repeat.cell)) == Basis::Mixed;
     let error = if is_mixed { Mean::without_error(0.0) } else { other.minus(baseline) };
     Some(Ratio::new(baseline.value, other.value, error))
 }
 
-/// For the median of a figure that each request has, among the requests that `includes` chooses.
+/// The ratio of the medians of a per-request figure, over the requests that `includes` selects.
 ///
-/// Where both sent the same prompts and their lengths vary, only the prompts that every cell answered
-/// count, and the interval is that of their pairs. The variation of the lengths then cancels.
+/// If both runs sent the same prompts and the lengths vary, only the prompts that every cell answered count.
+/// The interval then comes from the ratio for each prompt, so the variation in length cancels out.
 pub fn of_requests(
     both: [&[&Measured]; 2],
     metric: &'static Metric,
@@ -97,8 +99,9 @@ pub fn of_requests(
     let figure = |request: &Answered| {
         request.value(metric).filter(|&value| value > 0.0 && includes(request))
     };
-    let keys = |one: &&Measured| -> HashSet<RequestKey> {
-        one.requests
+    let keys = |repeat: &&Measured| -> HashSet<RequestKey> {
+        repeat
+            .requests
             .iter()
             .filter(|request| figure(request).is_some())
             .map(|request| request.key)
@@ -106,27 +109,27 @@ pub fn of_requests(
     };
     let is_paired = both[0][0].has_the_prompts_of(both[1][0]) && both[0][0].has_varied_lengths();
     let common = both.concat().iter().map(keys).reduce(|all, more| &all & &more)?;
-    let values = |one: &Measured| -> Vec<f64> {
+    let values = |repeat: &Measured| -> Vec<f64> {
         let counts = |request: &&Answered| !is_paired || common.contains(&request.key);
-        one.requests.iter().filter(counts).filter_map(figure).collect()
+        repeat.requests.iter().filter(counts).filter_map(figure).collect()
     };
     let median_of = |values: &[f64], cell: &CellResult| {
         Some(median(values, &cell.estimates)?.widened(cell.estimates.bias))
     };
-    let [baseline, other] = sides(both, |one| median_of(&values(one), &one.cell))?;
+    let [baseline, other] = sides(both, |repeat| median_of(&values(repeat), &repeat.cell))?;
     let ([ours], [theirs]) = (both[0], both[1]) else {
         return Some(Ratio::between([baseline, other]));
     };
     if !is_paired {
         return Some(Ratio::between([baseline, other]));
     }
-    // Always the higher figure over the lower, so that swapping the runs inverts the interval exactly.
+    // Always divide the higher figure by the lower, so that swapping the runs inverts the interval exactly.
     let [lower, higher] =
         if baseline.value <= other.value { [ours, theirs] } else { [theirs, ours] };
     let ratios: Vec<f64> =
         values(higher).iter().zip(values(lower)).map(|(higher, lower)| higher / lower).collect();
-    // Each cell's overlap and shared error apply to the pairs, and the wider interval stands.
-    let by_each = [ours, theirs].map(|one| median_of(&ratios, &one.cell));
+    // Calculate the interval with each cell's overlap and shared error, and use the wider interval.
+    let by_each = [ours, theirs].map(|repeat| median_of(&ratios, &repeat.cell));
     let pairs = by_each.into_iter().flatten().max_by(|a, b| {
         a.margin().unwrap_or(f64::INFINITY).total_cmp(&b.margin().unwrap_or(f64::INFINITY))
     })?;

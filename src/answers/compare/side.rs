@@ -1,11 +1,11 @@
-//! What a gate needs to know of one side of a pair.
+//! One run's side of a pair of matched levels.
 
 use super::matching::Repeats;
 use crate::model::metric::{E2E, TPOT, TTFT};
 use crate::model::results::distribution::Distribution;
 use crate::model::results::verdict::{Reason, Verdict};
 
-/// What a gate needs to know of one run's part in a pair.
+/// What a gate needs to know about one run at one level.
 pub struct Side {
     pub reason: Option<Reason>,
     pub sustained: Option<Verdict>,
@@ -17,10 +17,10 @@ pub struct Side {
     pub invalid_share: f64,
     pub least_invalid_share: f64,
     pub has_unchecked_output: bool,
-    /// Of each repeat.
+    /// The TTFT distribution of each repeat.
     pub ttfts: Vec<Distribution>,
     pub e2es: Vec<Distribution>,
-    /// When each repeat began, which tells one measurement from another.
+    /// The start time of each repeat, which identifies the measurement.
     pub starts: Vec<Option<String>>,
 }
 
@@ -45,7 +45,7 @@ impl Side {
         }
     }
 
-    /// Such a server gives the rate that it is offered, and only its latencies tell.
+    /// Whether the server sustained the offered rate. If it did, only its latencies show its speed.
     pub fn kept_up(&self) -> bool {
         self.sustained == Some(Verdict::Yes)
     }

@@ -9,7 +9,7 @@ const NAMES: [(&str, &Metric); 4] =
 
 #[derive(Clone)]
 pub struct Threshold {
-    usual: f64,
+    default_share: f64,
     exceptions: Vec<(&'static Metric, f64)>,
 }
 
@@ -18,7 +18,7 @@ impl Threshold {
         self.exceptions
             .iter()
             .find(|(named, _)| *named == metric)
-            .map_or(self.usual, |&(_, share)| share)
+            .map_or(self.default_share, |&(_, share)| share)
     }
 }
 
@@ -26,11 +26,11 @@ impl FromStr for Threshold {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut usual = Vec::new();
+        let mut default_share = Vec::new();
         let mut exceptions: Vec<(&Metric, f64)> = Vec::new();
         for part in text.split(',').map(str::trim) {
             let Some((name, share)) = part.split_once('=') else {
-                usual.push(numeral::share(part)?);
+                default_share.push(numeral::share(part)?);
                 continue;
             };
             let name = name.trim();
@@ -44,8 +44,8 @@ impl FromStr for Threshold {
             }
             exceptions.push((metric, numeral::share(share.trim())?));
         }
-        match usual[..] {
-            [usual] => Ok(Self { usual, exceptions }),
+        match default_share[..] {
+            [default_share] => Ok(Self { default_share, exceptions }),
             _ => Err(
                 "write one percentage for all figures, and then any exceptions, as in 5%,ttft=20%"
                     .to_owned(),
@@ -65,8 +65,8 @@ mod tests {
             [&TTFT, &TPOT, &THROUGHPUT].map(|metric| threshold.of(metric)),
             [0.2, 0.05, 0.05]
         );
-        for slip in ["", "ttft=20%", "5%,10%", "5%,itl=3%", "5%,ttft=", "5%,ttft=1%,ttft=2%"] {
-            assert!(slip.parse::<Threshold>().is_err(), "{slip}");
+        for invalid in ["", "ttft=20%", "5%,10%", "5%,itl=3%", "5%,ttft=", "5%,ttft=1%,ttft=2%"] {
+            assert!(invalid.parse::<Threshold>().is_err(), "{invalid}");
         }
     }
 }

@@ -1,21 +1,22 @@
-//! Throughput between two levels, on a straight line in log-log.
+//! Interpolates throughput between two levels, on a straight line in log-log.
 //!
-//! Real curves bend, most in the middle of a wide gap. The ranges here cover nine in ten of the levels
-//! that were left out of InferenceX's published curves; `docs/capacity.md` has the method.
+//! Real curves bend, most of all in the middle of a wide gap. The ranges were tested by removing levels from
+//! InferenceX's published curves, and they cover 90% of those levels. `docs/capacity.md` describes the
+//! method.
 
 use crate::stats::estimate::Estimate;
 use crate::stats::policy::{BEND_BY_LOAD, BEND_BY_SPEED};
 
 #[derive(Clone, Copy)]
 pub struct Knot {
-    /// Its concurrency, or its per-user speed.
+    /// The level's concurrency, or its per-user speed.
     pub at: f64,
     pub throughput: f64,
-    /// Half the 95% interval of that, as a share.
+    /// The relative margin of error of `throughput`, at 95% confidence.
     pub margin: f64,
 }
 
-/// None outside the two, as nothing is extrapolated.
+/// The throughput at `load`. None if `load` is outside the two ends, because nothing is extrapolated.
 pub fn by_load(ends: [Knot; 2], load: f64) -> Option<Estimate> {
     on_line(ends, load, BEND_BY_LOAD, ends[1].at / ends[0].at)
 }
@@ -30,15 +31,19 @@ fn on_line(
     (below, above): (f64, f64),
     gap: f64,
 ) -> Option<Estimate> {
-    let way = (at / from.at).ln() / (to.at / from.at).ln();
-    if !(0.0..=1.0).contains(&way) {
+    let fraction = (at / from.at).ln() / (to.at / from.at).ln();
+    if !(0.0..=1.0).contains(&fraction) {
         return None;
     }
-    let value = from.throughput * (to.throughput / from.throughput).powf(way);
-    let bulge = 4.0 * way * (1.0 - way) * gap.ln().abs();
-    let measured = from.margin + way * (to.margin - from.margin);
-    let off = |bend: f64| (bend * bulge).hypot(measured).exp();
-    Some(Estimate { value, low: Some(value / off(below)), high: Some(value * off(above)) })
+    let value = from.throughput * (to.throughput / from.throughput).powf(fraction);
+    let bulge = 4.0 * fraction * (1.0 - fraction) * gap.ln().abs();
+    let measured = from.margin + fraction * (to.margin - from.margin);
+    let error_factor = |bend: f64| (bend * bulge).hypot(measured).exp();
+    Some(Estimate {
+        value,
+        low: Some(value / error_factor(below)),
+        high: Some(value * error_factor(above)),
+    })
 }
 
 #[cfg(test)]

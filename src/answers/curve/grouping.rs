@@ -1,6 +1,6 @@
-//! Which cells make one curve, and which of those are repeats of one level.
+//! Groups cells into curves, and a curve's cells into the repeats of each level.
 
-use crate::answers::placed::{Placed, placed};
+use crate::answers::indexed::{IndexedCell, indexed};
 use crate::model::dimension::{Aspect, Difference, Dimensions, OfLoad, OfServer, differences};
 use crate::model::group::group_by;
 use crate::model::metric::TPOT;
@@ -22,14 +22,15 @@ struct JoinedRun<'a> {
 /// The runs that a curve was joined from, the earliest first.
 pub struct JoinedRuns<'a>(Vec<JoinedRun<'a>>);
 
-pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<Placed<'_>>> {
+pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<IndexedCell<'_>>> {
     let mut curves = Vec::new();
-    for group in group_by(placed(cells), |one| curve_key(one.cell)) {
-        // Runs with other labels join up, unless they measure the same level: then they are rivals.
+    for group in group_by(indexed(cells), |entry| curve_key(entry.cell)) {
+        // Runs with different labels form one curve, unless they measure the same level. In that case they
+        // are competing configurations.
         let labels_differ =
-            |level: &Vec<Placed>| !level.iter().map(|one| &one.cell.labels).all_equal();
+            |level: &Vec<IndexedCell>| !level.iter().map(|entry| &entry.cell.labels).all_equal();
         if by_load(group.iter().copied()).iter().any(labels_differ) {
-            curves.extend(group_by(group, |one| &one.cell.labels));
+            curves.extend(group_by(group, |entry| &entry.cell.labels));
         } else {
             curves.push(group);
         }
@@ -47,22 +48,24 @@ fn curve_key(cell: &CellResult) -> Dimensions {
     })
 }
 
-fn by_load<'a>(cells: impl Iterator<Item = Placed<'a>>) -> Vec<Vec<Placed<'a>>> {
-    group_by(cells, |one| one.cell.settings.load.level().to_bits())
+fn by_load<'a>(cells: impl Iterator<Item = IndexedCell<'a>>) -> Vec<Vec<IndexedCell<'a>>> {
+    group_by(cells, |entry| entry.cell.settings.load.level().to_bits())
 }
 
 impl<'a> JoinedRuns<'a> {
-    pub fn new(curve: &[Placed<'a>]) -> Self {
-        let measured = curve.iter().map(|one| one.cell).filter(|cell| cell.started_at.is_some());
+    pub fn new(curve: &[IndexedCell<'a>]) -> Self {
+        let measured =
+            curve.iter().map(|entry| entry.cell).filter(|cell| cell.started_at.is_some());
         let mut runs: Vec<JoinedRun> =
             group_by(measured, |cell| cell.source).into_iter().map(JoinedRun::new).collect();
         runs.sort_by_key(|run| &run.cells[0].started_at);
         Self(runs)
     }
 
-    /// The curve's levels. Where the server changed between runs, the latest one's figures stand.
-    pub fn levels(&self, curve: &[Placed<'a>]) -> Vec<Vec<Placed<'a>>> {
-        by_load(curve.iter().copied().filter(|one| !self.is_superseded(one.cell)))
+    /// Groups the curve's cells by level. If the server changed between runs, the latest run's cells are
+    /// used.
+    pub fn levels(&self, curve: &[IndexedCell<'a>]) -> Vec<Vec<IndexedCell<'a>>> {
+        by_load(curve.iter().copied().filter(|entry| !self.is_superseded(entry.cell)))
     }
 
     fn is_superseded(&self, cell: &CellResult) -> bool {
@@ -122,14 +125,16 @@ impl<'a> JoinedRun<'a> {
         }
     }
 
-    /// Whether the cell queued behind a limit that this run passed, or passed this run's limit.
+    /// Whether the cell had a different slot limit. That is so if it queued at a limit that this run
+    /// exceeded, or if it exceeded this run's limit.
     fn has_another_limit_than(&self, cell: &CellResult) -> bool {
         let was_raised = cell.server.slot_limit.is_some_and(|limit| self.most_streams > limit);
         let was_lowered = self.slot_limit.is_some_and(|limit| cell.server.most_streams > limit);
         was_raised || was_lowered || self.cells.iter().any(|own| differ_in_streams(own, cell))
     }
 
-    /// A TPOT of this run's and one of the other's, if they show a server of another speed.
+    /// This run's TPOT and the other run's TPOT at the same number of streams. None unless they show that the
+    /// server's speed changed.
     fn other_speed(&self, other: &Self) -> Option<[f64; 2]> {
         other.tpots.iter().find_map(|(streams, &theirs)| {
             let ours = *self.tpots.get(streams)?;
@@ -138,12 +143,12 @@ impl<'a> JoinedRun<'a> {
     }
 
     fn supersedes(&self, cell: &CellResult) -> bool {
-        let measures_it_anew = |own: &&CellResult| {
+        let remeasures_the_level = |own: &&CellResult| {
             own.settings.load.level() == cell.settings.load.level()
                 && own.verdicts.validity.why_inconclusive().is_none()
                 && !differences(&[own, cell], Aspect::is_set_up).is_empty()
         };
-        self.has_another_limit_than(cell) || self.cells.iter().any(measures_it_anew)
+        self.has_another_limit_than(cell) || self.cells.iter().any(remeasures_the_level)
     }
 }
 
@@ -156,7 +161,8 @@ fn streams_and_tpot(cell: &CellResult) -> Option<(u64, f64)> {
     Some((streams, cell.figures.of(&TPOT)?.p50))
 }
 
-/// This shows another limit where neither cell shows what the limit is.
+/// Whether two cells of the same level ran very different numbers of streams. This reveals a changed slot
+/// limit even if neither cell shows the limit itself.
 fn differ_in_streams(first: &CellResult, second: &CellResult) -> bool {
     let slots = first.settings.load.closed_slots();
     let is_same_level = slots.is_some() && slots == second.settings.load.closed_slots();

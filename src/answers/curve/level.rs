@@ -1,6 +1,6 @@
-//! One load of a curve, over its repeats.
+//! Combines the repeats of one load into a level of a curve.
 
-use crate::answers::placed::Placed;
+use crate::answers::indexed::IndexedCell;
 use crate::model::folder::CellStatus;
 use crate::model::metric::{E2E, TPOT, TTFT};
 use crate::model::purpose::Purpose;
@@ -13,8 +13,8 @@ use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::stats::estimate::Mean;
 use crate::stats::policy::{LEAST_MARGIN, MOST_FAILURES, WIDEST_BRACKET};
 
-/// The mean of a figure's logarithm over a level's repeats, which are blocks too. That of a lone cell
-/// stands as it is.
+/// The mean of a figure's logarithm over a level's repeats. Each repeat counts as one block for the
+/// confidence interval. A single cell keeps its own mean and error.
 pub fn over_repeats(repeats: &[(&CellResult, Mean)]) -> Option<Mean> {
     if let [(_, only)] = repeats {
         return Some(*only);
@@ -24,18 +24,18 @@ pub fn over_repeats(repeats: &[(&CellResult, Mean)]) -> Option<Mean> {
     Some(Mean::of(&values)?.at_least(LEAST_MARGIN).widened(bias))
 }
 
-/// Gives a cell's value, and the mean whose error that value has.
+/// Returns a cell's value, and the mean that provides the error of that value.
 type Figure = fn(&CellResult) -> Option<(f64, Option<Mean>)>;
 
-/// `unloaded_ttft_ms` is the least mean TTFT on the level's curve.
-pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
+/// `unloaded_ttft_ms` is the lowest mean TTFT on the level's curve.
+pub fn of_repeats(all: &[IndexedCell], unloaded_ttft_ms: f64) -> Level {
     let mut counted = repeats_that_count(all);
     let throughput = |cell: &CellResult| cell.throughput().unwrap_or(0.0);
     counted.sort_by(|a, b| throughput(a.cell).total_cmp(&throughput(b.cell)));
     let typical = counted[(counted.len() - 1) / 2];
-    let cells: Vec<&CellResult> = counted.iter().map(|one| one.cell).collect();
+    let cells: Vec<&CellResult> = counted.iter().map(|repeat| repeat.cell).collect();
     let mean = |figure: Figure| {
-        // Interrupted repeats are among these only if no repeat counted.
+        // `cells` contains interrupted repeats only if no other repeat counts.
         let finished = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
         let logarithm = |&cell| {
             let (value, error) = figure(cell).filter(|(value, _)| *value > 0.0)?;
@@ -54,7 +54,7 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
     };
     Level {
         point: typical.cell.point,
-        cells: all.iter().map(|one| one.cell.id.clone()).collect(),
+        cells: all.iter().map(|repeat| repeat.cell.id.clone()).collect(),
         basis,
         output_tokens_per_s: throughput.map(Mean::exp),
         requests_per_s: mean(|cell| {
@@ -71,8 +71,8 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         load: typical.cell.settings.load.level(),
         name: typical.cell.settings.load.describe(),
         mean: throughput.filter(|_| validity == Validity::Valid && basis == Basis::Steady),
-        places: all.iter().map(|one| one.place).collect(),
-        typical: typical.place,
+        places: all.iter().map(|repeat| repeat.index).collect(),
+        typical: typical.index,
         slot_limit: typical.cell.server.slot_limit,
         is_saturated: is_saturated(typical.cell, unloaded_ttft_ms),
         is_unconfirmed: validity != Validity::Corrupt
@@ -83,8 +83,9 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
     }
 }
 
-/// By Little's law, the share of a request's time that it queues is the share of the requests that do.
-/// Sessions pause, and so queue at one moment and leave slots free at the next.
+/// Whether requests queued all the time. By Little's law, the share of its time that a request queues equals
+/// the share of the requests that are queued. A load with pauses is never saturated, because it queues at one
+/// moment and leaves slots free at the next.
 fn is_saturated(cell: &CellResult, unloaded_ttft_ms: f64) -> bool {
     let Some(slots) = cell.settings.load.closed_slots() else { return false };
     let limit = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause());
@@ -103,16 +104,20 @@ fn capacity(cell: &CellResult) -> Option<f64> {
     Some(cell.steady.as_ref()?.requests_per_s / cell.jobs.turns)
 }
 
-/// A repeat that says nothing of the server gives way to the others. One that it died in does not.
-fn repeats_that_count<'a>(all: &[Placed<'a>]) -> Vec<Placed<'a>> {
-    let says_something = |one: &Placed| {
-        matches!(one.cell.verdicts.validity.why_inconclusive(), None | Some(Reason::ServerStopped))
+/// Drops the excluded repeats, unless all are excluded. A repeat in which the server died is kept.
+fn repeats_that_count<'a>(all: &[IndexedCell<'a>]) -> Vec<IndexedCell<'a>> {
+    let is_informative = |repeat: &IndexedCell| {
+        matches!(
+            repeat.cell.verdicts.validity.why_inconclusive(),
+            None | Some(Reason::ServerStopped)
+        )
     };
-    let telling: Vec<Placed> = all.iter().copied().filter(says_something).collect();
-    if telling.is_empty() { all.to_vec() } else { telling }
+    let informative: Vec<IndexedCell> = all.iter().copied().filter(is_informative).collect();
+    if informative.is_empty() { all.to_vec() } else { informative }
 }
 
-/// The level's own, from its repeats'. Failures are pooled, so one refused repeat need not refuse it.
+/// The validity of a level, from its repeats. Failures are pooled, so a level can be valid although one
+/// repeat had too many failures.
 fn validity(cells: &[&CellResult]) -> Validity {
     if cells.iter().any(|cell| cell.verdicts.validity == Validity::Corrupt) {
         return Validity::Corrupt;
@@ -130,7 +135,8 @@ fn validity(cells: &[&CellResult]) -> Validity {
     }
 }
 
-/// What at least half of the repeats say, if none says the opposite.
+/// The verdict of at least half of the repeats, if no repeat has the opposite verdict. Otherwise it is
+/// unknown.
 fn passes(cells: &[&CellResult]) -> Verdict {
     let verdicts: Vec<Verdict> = cells.iter().map(|cell| cell.passes()).collect();
     let count = |wanted| verdicts.iter().filter(|&&verdict| verdict == wanted).count();
@@ -143,7 +149,7 @@ fn passes(cells: &[&CellResult]) -> Verdict {
     } else if 2 * no >= verdicts.len() {
         Verdict::No
     } else {
-        let first_reason = verdicts.iter().find_map(|one| one.why_inconclusive());
+        let first_reason = verdicts.iter().find_map(|verdict| verdict.why_inconclusive());
         Verdict::Unknown(first_reason.expect("over half of the repeats say neither"))
     }
 }

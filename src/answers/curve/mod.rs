@@ -1,4 +1,4 @@
-//! Sorting cells into curves and levels, for the answers to work on.
+//! Groups cells into the curves and levels that the answers use.
 
 pub mod between;
 mod grouping;
@@ -6,7 +6,7 @@ mod level;
 
 pub use level::over_repeats;
 
-use super::placed::Placed;
+use super::indexed::IndexedCell;
 use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
@@ -16,14 +16,14 @@ use crate::model::results::warning::{Question, Warning};
 use between::Knot;
 use grouping::JoinedRuns;
 
-/// The curves, with nothing answered yet.
+/// Builds the curves. The fields that hold answers are still empty.
 pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
     grouping::by_curve(cells).iter().map(|group| curve(group)).collect()
 }
 
-fn curve(group: &[Placed]) -> Curve {
+fn curve(group: &[IndexedCell]) -> Curve {
     let runs = JoinedRuns::new(group);
-    let ttfts = group.iter().filter_map(|one| Some(one.cell.figures.of(&TTFT)?.mean));
+    let ttfts = group.iter().filter_map(|entry| Some(entry.cell.figures.of(&TTFT)?.mean));
     let unloaded_ttft_ms = ttfts.fold(f64::INFINITY, f64::min);
     let mut levels: Vec<Level> = runs
         .levels(group)
@@ -32,8 +32,8 @@ fn curve(group: &[Placed]) -> Curve {
         .collect();
     levels.sort_by(|a, b| a.load.total_cmp(&b.load));
     Curve {
-        cells: group.iter().map(|one| one.cell.id.clone()).collect(),
-        basis: Basis::of_all(group.iter().map(|one| one.cell)),
+        cells: group.iter().map(|entry| entry.cell.id.clone()).collect(),
+        basis: Basis::of_all(group.iter().map(|entry| entry.cell)),
         sweet_spot: None,
         highest_within_slo: None,
         correct_up_to: None,
@@ -49,20 +49,21 @@ fn curve(group: &[Placed]) -> Curve {
     }
 }
 
-/// That of the highest level that shows one, unless a higher level ran more streams.
-fn slot_limit(levels: &[Level], group: &[Placed]) -> Option<u64> {
+/// The slot limit of the highest level that shows a limit. None if a higher level ran more streams than that.
+fn slot_limit(levels: &[Level], group: &[IndexedCell]) -> Option<u64> {
     let (load, limit) =
         levels.iter().rev().find_map(|level| Some((level.load, level.slot_limit?)))?;
-    let mut higher = group.iter().filter(|one| one.cell.settings.load.level() > load);
-    higher.all(|one| one.cell.server.most_streams <= limit).then_some(limit)
+    let mut higher = group.iter().filter(|entry| entry.cell.settings.load.level() > load);
+    higher.all(|entry| entry.cell.server.most_streams <= limit).then_some(limit)
 }
 
-/// A level with a steady rate, placed `at` its load or its speed.
+/// Makes an interpolation point from a level. `at` is its load or its speed. None unless the level has a
+/// steady throughput.
 pub fn knot(level: &Level, at: f64) -> Option<Knot> {
     Some(Knot { at, throughput: level.throughput()?, margin: level.mean?.margin().unwrap_or(0.0) })
 }
 
-/// The warning that a question about a curve cannot be answered, because of this level.
+/// The warning that a question about a curve is inconclusive because of this level.
 pub fn inconclusive(question: Question, level: &Level, reason: Reason) -> Warning {
     Warning::Inconclusive { question, load: Some(level.name.clone()), reason }
 }

@@ -1,7 +1,8 @@
-//! Whether two set-ups say the same things.
+//! Whether two set-ups give the same replies.
 //!
-//! Greedy replies diverge even on one server, wherever two tokens are so nearly tied that the order of
-//! a sum decides. So what tells is not how often they diverge, but how near a tie it was.
+//! Greedy replies diverge even on one server. This happens wherever two tokens are so nearly tied that the
+//! order of a floating-point sum decides. So the test is how close the tie was, and not how often replies
+//! diverge.
 
 use super::measured::Measured;
 use crate::analysis::divergence::{self, Aligned, Margin, same_start};
@@ -10,10 +11,10 @@ use crate::stats::quantile;
 use serde::Serialize;
 use std::collections::HashMap;
 
-/// Tokens this close in log-probability are tied. Logits in 16 bits move in steps of an eighth.
+/// Two tokens are tied if their log-probabilities differ by at most this. 16-bit logits move in steps of 1/8.
 pub const TIE: f64 = 0.5;
 
-/// If more of a set-up's references than this share were not greedy, none is to be trusted.
+/// If more than this share of a set-up's references is not greedy, none of its references is used.
 const MOST_NOT_GREEDY: f64 = 0.25;
 
 /// How much of the text on each side of a divergence is shown.
@@ -31,22 +32,23 @@ pub enum Sameness {
 #[derive(Clone, Debug, Serialize)]
 pub struct Outputs {
     pub verdict: Sameness,
-    /// Why it is unknown.
+    /// Why the verdict is unknown. None for any other verdict.
     pub reason: Option<Unknown>,
-    /// Pairs of replies to one prompt. Each is counted in one of the next four.
+    /// The number of prompts that both set-ups answered. Each is counted in one of the next four fields.
     pub replies: usize,
     pub identical: usize,
     pub ties: usize,
     pub beyond_a_tie: usize,
-    /// No log-probabilities show how near a tie it was.
+    /// The number of divergences for which no log-probabilities show how close the tie was.
     pub unjudged: usize,
-    /// Prompts that only one of the two answered, and so are not among `replies`.
+    /// The number of prompts that only one set-up answered. They are not counted in `replies`.
     pub failed: usize,
     pub median_margin: Option<f64>,
-    /// If the verdict is unknown it is only an example, and has no margin.
+    /// The divergence with the largest margin. If the verdict is unknown, it is only an example and has no
+    /// margin.
     pub worst: Option<Divergence>,
-    /// The first load at which the output check found either set-up corrupt. They then differ, whatever
-    /// these few replies show.
+    /// The first load at which the output check found corrupt output in either set-up. The verdict is then
+    /// that the outputs differ, whatever these few replies show.
     pub corrupt_at: Option<String>,
     /// Whether either set-up was run with `--check-outputs`.
     #[serde(skip)]
@@ -74,45 +76,45 @@ pub enum Unknown {
 #[derive(Clone, Debug, Serialize)]
 pub struct Divergence {
     pub margin: Option<f64>,
-    /// The token that was taken is not among those that the server listed.
+    /// Whether `margin` is a lower bound, because the server did not list the chosen token as an alternative.
     pub is_lower_bound: bool,
-    /// The other set-up's.
+    /// The load of the other set-up.
     pub load: String,
     pub prompt_end: String,
-    /// The end of what both said, and the start of what each said next.
+    /// The end of the text that both replies share. The next two fields show how each reply continues.
     pub shared: String,
     pub baseline: String,
     pub other: String,
 }
 
-/// One set-up's cell, and the references of its workload.
-struct Witness<'a> {
+/// One set-up's cell, with the reference replies of its workload.
+struct CellReplies<'a> {
     measured: &'a Measured,
     references: HashMap<&'a str, Aligned<'a>>,
-    /// Why it has none.
-    trouble: Unknown,
+    /// The reason to report if the references are missing.
+    why_no_references: Unknown,
 }
 
-/// What pairs of replies have shown so far.
+/// The totals over the pairs of replies that have been compared so far.
 #[derive(Default)]
 struct Evidence {
     replies: usize,
     identical: usize,
     unjudged: Vec<Divergence>,
-    /// Each has a margin.
+    /// The divergences whose margin is known.
     divergences: Vec<Divergence>,
-    /// Pairs whose prompt was counted differently, or whose common text was cut into other tokens.
-    counted_apart: usize,
+    /// The number of pairs in which the two set-ups tokenized the prompt or the shared text differently.
+    tokenized_differently: usize,
     requested: usize,
     failed_on_one: usize,
-    trouble: Option<Unknown>,
+    why_no_references: Option<Unknown>,
     failure: Option<String>,
     corrupt_at: Option<String>,
 }
 
 impl Outputs {
-    /// Sets each of `cells`, which are of the other run, against the baseline's cell that has its
-    /// prompts and the nearest load.
+    /// Compares each of `cells`, which belong to the other run, with one baseline cell. That cell has the
+    /// same prompts and the nearest load.
     pub fn new<'a>(
         baseline: &[Measured],
         other: &'a [Measured],
@@ -121,10 +123,12 @@ impl Outputs {
         let mut evidence = Evidence::default();
         for theirs in cells {
             if let Some(ours) = counterpart(theirs, baseline) {
-                let corrupt = [ours, theirs].into_iter().find(|one| one.cell.has_corrupt_output());
-                let load = corrupt.map(|one| one.cell.settings.load.describe());
+                let corrupt = [ours, theirs]
+                    .into_iter()
+                    .find(|candidate| candidate.cell.has_corrupt_output());
+                let load = corrupt.map(|candidate| candidate.cell.settings.load.describe());
                 evidence.corrupt_at = evidence.corrupt_at.or(load);
-                evidence.add(&Witness::new(ours, baseline), &Witness::new(theirs, other));
+                evidence.add(&CellReplies::new(ours, baseline), &CellReplies::new(theirs, other));
             }
         }
         let checked = [baseline, other].map(|run| run.iter().any(|cell| !cell.prompts.is_empty()));
@@ -144,20 +148,21 @@ fn counterpart<'a>(theirs: &Measured, baseline: &'a [Measured]) -> Option<&'a Me
     baseline.iter().filter(has_the_prompts).min_by_key(distance)
 }
 
-impl<'a> Witness<'a> {
+impl<'a> CellReplies<'a> {
     fn new(measured: &'a Measured, run: &'a [Measured]) -> Self {
         let settings = &measured.cell.settings;
-        let of_its_workload = run.iter().filter(|one| {
-            one.cell.settings.work == settings.work && one.cell.settings.labels == settings.labels
+        let of_its_workload = run.iter().filter(|candidate| {
+            candidate.cell.settings.work == settings.work
+                && candidate.cell.settings.labels == settings.labels
         });
-        let prompts = || of_its_workload.clone().flat_map(|one| &one.prompts);
+        let prompts = || of_its_workload.clone().flat_map(|candidate| &candidate.prompts);
         let aligned = |saved: &'a SavedPrompt| {
             Some((&*saved.prompt, Aligned::new(saved.reference.as_ref()?)?))
         };
         let mut references: HashMap<_, _> = prompts().filter_map(aligned).collect();
         let all = references.len() as f64;
         references.retain(|_, reference| reference.is_greedy());
-        let trouble = if (references.len() as f64) < (1.0 - MOST_NOT_GREEDY) * all {
+        let why_no_references = if (references.len() as f64) < (1.0 - MOST_NOT_GREEDY) * all {
             references.clear();
             Unknown::NotGreedy
         } else {
@@ -168,21 +173,22 @@ impl<'a> Witness<'a> {
                 if given as f64 > all { Unknown::LogprobsMismatch } else { Unknown::NoLogprobs };
             error.map_or(usual, Unknown::LogprobsFailed)
         };
-        Self { measured, references, trouble }
+        Self { measured, references, why_no_references }
     }
 }
 
 impl Evidence {
-    fn add(&mut self, ours: &Witness, theirs: &Witness) {
-        self.trouble.get_or_insert_with(|| ours.trouble.clone());
+    fn add(&mut self, ours: &CellReplies, theirs: &CellReplies) {
+        self.why_no_references.get_or_insert_with(|| ours.why_no_references.clone());
         for saved in &theirs.measured.prompts {
-            let partner = ours.measured.prompts.iter().find(|one| one.prompt == saved.prompt);
+            let partner = ours.measured.prompts.iter().find(|other| other.prompt == saved.prompt);
             let Some(partner) = partner else { continue };
             self.requested += 1;
             let Some((our_reply, their_reply)) = partner.reply.as_ref().zip(saved.reply.as_ref())
             else {
                 let failed = if saved.reply.is_none() { saved } else { partner };
-                // A prompt that neither takes, such as one that is too long, is no difference.
+                // A prompt that fails on both set-ups, for example because it is too long, is not a
+                // difference.
                 if saved.reply.is_some() || partner.reply.is_some() {
                     self.failed_on_one += 1;
                     self.failure.clone_from(&failed.error);
@@ -190,7 +196,7 @@ impl Evidence {
                 self.failure = self.failure.take().or(failed.error.clone());
                 continue;
             };
-            let references = [ours, theirs].map(|one| one.references.get(&*saved.prompt));
+            let references = [ours, theirs].map(|side| side.references.get(&*saved.prompt));
             self.add_replies([our_reply, their_reply], references, saved, theirs);
         }
     }
@@ -200,16 +206,19 @@ impl Evidence {
         replies: [&Said; 2],
         references: [Option<&Aligned>; 2],
         saved: &SavedPrompt,
-        theirs: &Witness,
+        theirs: &CellReplies,
     ) {
         self.replies += 1;
-        self.counted_apart += usize::from(are_counted_apart(replies, references));
-        let Some(place) = divergence::place(replies[0], replies[1]) else {
+        self.tokenized_differently += usize::from(are_tokenized_differently(replies, references));
+        let Some(offset) = divergence::place(replies[0], replies[1]) else {
             self.identical += 1;
             return;
         };
-        // The other's log-probabilities show a tie as well, where the baseline has none.
-        let margin = references.into_iter().flatten().find_map(|one| one.margin(replies, place));
+        // If the baseline has no log-probabilities here, those of the other set-up can also show a tie.
+        let margin = references
+            .into_iter()
+            .flatten()
+            .find_map(|reference| reference.margin(replies, offset));
         let load = theirs.measured.cell.settings.load.describe();
         let divergence = Divergence::new(replies, saved, load);
         match margin {
@@ -222,7 +231,7 @@ impl Evidence {
         }
     }
 
-    /// Whether each set-up was run with `--check-outputs`.
+    /// `checked` says for each set-up whether it was run with `--check-outputs`.
     fn into_outputs(mut self, checked: [bool; 2]) -> Outputs {
         self.divergences
             .sort_by(|a, b| a.margin.unwrap_or(0.0).total_cmp(&b.margin.unwrap_or(0.0)));
@@ -281,10 +290,10 @@ impl Evidence {
             });
         } else if self.identical == self.replies {
             return None;
-        } else if 2 * self.counted_apart > self.replies {
+        } else if 2 * self.tokenized_differently > self.replies {
             Unknown::OtherTokenizer
         } else if !differs && self.unjudged.len() > self.divergences.len() {
-            self.trouble.clone()?
+            self.why_no_references.clone()?
         } else {
             return None;
         };
@@ -292,14 +301,16 @@ impl Evidence {
     }
 }
 
-fn are_counted_apart(replies: [&Said; 2], references: [Option<&Aligned>; 2]) -> bool {
+fn are_tokenized_differently(replies: [&Said; 2], references: [Option<&Aligned>; 2]) -> bool {
     let counts = replies[0].input_tokens.zip(replies[1].input_tokens);
     let prompts_differ = counts.is_some_and(|(ours, theirs)| ours != theirs);
     let [Some(ours), Some(theirs)] = references else { return prompts_differ };
-    let place = same_start(ours.text(), theirs.text());
-    // They may part in the last token before the place, if one of the two is the start of the other.
-    let cuts_differ = ours.ends_before(place).zip(theirs.ends_before(place)).any(|(a, b)| a != b);
-    prompts_differ || cuts_differ
+    let offset = same_start(ours.text(), theirs.text());
+    // Only tokens that end before the divergence are compared. At the divergence, one token may be a prefix
+    // of the other.
+    let boundaries_differ =
+        ours.ends_before(offset).zip(theirs.ends_before(offset)).any(|(a, b)| a != b);
+    prompts_differ || boundaries_differ
 }
 
 impl Divergence {

@@ -2,8 +2,8 @@ use super::*;
 use crate::model::outputs::{Choice, Reference, Token};
 use crate::model::results::cell::CellResult;
 
-/// Tokens are between bars. Each is the likeliest, and may be followed by others that are so much
-/// less likely, as in `the/a:0.1/an:3`.
+/// Builds a reference from tokens that are separated by `|`. Each token is the most likely choice.
+/// Alternatives may follow it, each with its margin in log-probability, as in `the/a:0.1/an:3`.
 fn reference(tokens: &str) -> Reference {
     let choice = |written: &str| {
         let mut words = written.split('/');
@@ -19,7 +19,7 @@ fn reference(tokens: &str) -> Reference {
     Reference { text: shown.filter(|token| !token.starts_with('<')).collect(), tokens }
 }
 
-/// A text that ends in `…` reached its limit.
+/// A run with one reply. A text that ends in `…` has reached its token limit.
 fn run(text: &str, reference: Option<Reference>) -> Vec<Measured> {
     let reply = Said {
         text: text.trim_end_matches('…').to_owned(),
@@ -35,7 +35,7 @@ fn judge(baseline: &[Measured], other: &[Measured]) -> (Sameness, Option<f64>) {
     (outputs.verdict, outputs.worst.and_then(|worst| Some((worst.margin? * 100.0).round() / 100.0)))
 }
 
-/// The baseline says what its reference does.
+/// Compares `text` with a baseline whose reply is the same as its reference.
 fn against(tokens: &str, text: &str) -> (Sameness, Option<f64>) {
     let reference = reference(tokens);
     judge(&run(&reference.text.clone(), Some(reference)), &run(text, None))
@@ -51,7 +51,7 @@ fn the_margin_is_that_of_the_token_at_which_replies_first_diverge() {
 }
 
 #[test]
-fn a_token_may_be_the_start_of_the_one_that_it_is_tied_with() {
+fn a_token_may_be_a_prefix_of_the_token_that_it_is_tied_with() {
     assert_eq!(
         against("Go| the/ there:0.2| way/re:9", "Go there"),
         (Sameness::TiesOnly, Some(0.2))
@@ -74,29 +74,29 @@ fn the_end_of_a_reply_is_a_token_but_its_limit_is_not() {
 }
 
 #[test]
-fn think_tags_that_the_text_lacks_are_passed_over() {
+fn think_tags_that_are_not_in_the_text_are_skipped() {
     let tokens = "<think>|Hm|<done>|Four/Five:2";
     assert_eq!(against(tokens, "HmFive"), (Sameness::Differs, Some(2.0)));
 }
 
 #[test]
-fn it_is_the_baseline_that_may_have_left_its_reference() {
+fn the_baseline_may_diverge_from_its_own_reference() {
     let baseline = run("I love tea", Some(reference("I| like/ love:0.1| tea/ milk:4")));
     assert_eq!(judge(&baseline, &run("I like tea", None)), (Sameness::TiesOnly, Some(0.1)));
-    // Nothing is known of what follows a token that the reference did not take.
+    // Nothing is known about the text after a token that the reference did not choose.
     assert_eq!(judge(&baseline, &run("I love milk", None)), (Sameness::Unknown, None));
 }
 
 #[test]
-fn without_log_probabilities_or_with_other_tokens_it_cannot_be_told() {
+fn the_verdict_is_unknown_without_log_probabilities_or_with_another_tokenizer() {
     assert_eq!(judge(&run("A b", None), &run("A c", None)).0, Sameness::Unknown);
     let ours = run("Hello you all", Some(reference("Hello| you| all/ two:5")));
     let theirs = run("Hello you two", Some(reference("Hel|lo| you| two")));
     assert_eq!(judge(&ours, &theirs).0, Sameness::Unknown);
 
-    let mut counted_apart = run("Hello you two", None);
-    counted_apart[0].prompts[0].reply.as_mut().unwrap().input_tokens = Some(12);
-    assert_eq!(judge(&ours, &counted_apart).0, Sameness::Unknown);
+    let mut other_token_count = run("Hello you two", None);
+    other_token_count[0].prompts[0].reply.as_mut().unwrap().input_tokens = Some(12);
+    assert_eq!(judge(&ours, &other_token_count).0, Sameness::Unknown);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn log_probabilities_from_before_a_penalty_show_no_ties() {
 }
 
 #[test]
-fn a_prompt_that_only_one_answers_is_not_passed_over() {
+fn a_prompt_that_only_one_set_up_answers_is_not_ignored() {
     let with_more = |more: Option<Said>| {
         let mut run = run("Same", None);
         let same = run[0].prompts[0].clone();

@@ -1,4 +1,4 @@
-//! The draft length to set at each concurrency, as the server takes it.
+//! The best draft length at each concurrency, and the server setting for it.
 
 use super::forecast::{Forecast, Step, Trial};
 use super::pace::Pace;
@@ -18,27 +18,28 @@ use serde_json::json;
 #[derive(Serialize)]
 pub struct Advice {
     pub concurrency: u32,
-    /// 0 is off.
+    /// The advised draft length in tokens. 0 turns speculation off.
     pub drafts: usize,
-    /// In the speed of decoding, over no speculation.
+    /// The predicted decoding speed, as a multiple of the speed without speculation.
     pub predicted_speedup: f64,
-    /// The least and the most that it can be, if that length was not run.
+    /// The lower and upper bound of the speed-up. None if the length was run.
     pub predicted_range: Option<[f64; 2]>,
-    /// Whether an arm ran with that length, set as it is advised.
+    /// Whether an arm ran with this length, configured in the advised way.
     pub measured: bool,
-    /// At 0 drafts, at 1, and so on up to the longest that was run.
+    /// The speed-up at each draft length, from 0 up to the longest length that was run.
     pub speedup_by_drafts: Vec<f64>,
-    /// Of a step without speculation, less its stalls.
+    /// The time of a step without speculation, excluding prefill stalls.
     pub plain_step_ms: f64,
-    /// What drafts add to it. These two take two lengths to tell apart.
+    /// The fixed time that drafting adds to a step. This field and the next are None unless two draft lengths
+    /// were run.
     pub fixed_ms: Option<f64>,
     pub per_drafted_token_ms: Option<f64>,
-    /// The arms that it rests on.
+    /// The names of the arms that the advice is based on.
     pub arms: Vec<String>,
     pub without: String,
-    /// Empty if there is one.
+    /// The name of the workload. Empty if the run has only one workload.
     pub workload: String,
-    /// The requests that the server ran at once.
+    /// The number of requests that the server ran at the same time.
     #[serde(skip)]
     batch: u32,
 }
@@ -46,24 +47,24 @@ pub struct Advice {
 #[derive(Serialize)]
 pub struct Setting {
     pub arms: Vec<String>,
-    /// Those that it is for. Empty if that is all of them.
+    /// The workloads that the setting is for. Empty if it is for all workloads.
     pub workloads: Vec<String>,
-    /// A line for each range of concurrency that needs a start of its own.
+    /// One line for each range of concurrency that needs a separate server start.
     pub setting: Vec<String>,
-    /// The commands that would confirm it. Empty if every length in it was run.
+    /// The commands that would confirm the setting. Empty if every draft length in it was run.
     pub confirm: Vec<String>,
     #[serde(skip)]
     pub is_for_a_plan: bool,
 }
 
-/// Batches from one size to another, and their drafts.
+/// A range of batch sizes, including both ends, and the draft length for it.
 struct Range {
     first: u32,
     last: u32,
     drafts: usize,
 }
 
-/// Adds the family's advice, or why there is none.
+/// Adds the family's advice to `studies`, or the reason why there is no advice.
 pub fn add(family: &Family, studies: &mut Studies) {
     let mut advice = of_family(family);
     let Some(cell) = family.drafting[0].good_cells().next() else { return };
@@ -76,20 +77,20 @@ pub fn add(family: &Family, studies: &mut Studies) {
     }
     let names = &cell.server.identity.kind.settings;
     for curve in advice.chunk_by_mut(|a, b| a.workload == b.workload) {
-        // vLLM may draft the longest length of a schedule and cut it, which no arm has measured.
+        // With a schedule, vLLM may draft the longest length and then truncate it. No arm has measured that.
         if is_a_schedule(curve, names) {
-            curve.iter_mut().for_each(|one| one.measured = false);
+            curve.iter_mut().for_each(|level| level.measured = false);
         }
     }
     let curves = advice.chunk_by(|a, b| a.workload == b.workload);
-    let alike = group_by(curves, |curve| written(curve, names));
+    let alike = group_by(curves, |curve| format_setting(curve, names));
     for curves in &alike {
-        let needs_a_run = curves.iter().flat_map(|curve| curve.iter()).any(|one| !one.measured);
+        let needs_a_run = curves.iter().flat_map(|curve| curve.iter()).any(|level| !level.measured);
         let workloads = curves.iter().map(|curve| curve[0].workload.clone());
         studies.draft_settings.push(Setting {
             arms: advice[0].arms.clone(),
             workloads: if alike.len() > 1 { workloads.collect() } else { Vec::new() },
-            setting: written(curves[0], names),
+            setting: format_setting(curves[0], names),
             confirm: if needs_a_run { confirmation(family) } else { Vec::new() },
             is_for_a_plan: family.plain.origin.is_a_plan,
         });
@@ -97,49 +98,53 @@ pub fn add(family: &Family, studies: &mut Studies) {
     studies.draft_advice.extend(advice);
 }
 
-/// Workload by workload, in order of load.
+/// Returns the advice for each level, grouped by workload and in order of load.
 fn of_family(family: &Family) -> Vec<Advice> {
     let plain = matching::levels(&family.plain.cells);
     let drafting: Vec<_> = family.drafting.iter().map(|arm| matching::levels(&arm.cells)).collect();
-    let mut matched = Vec::new();
+    let mut matched_levels = Vec::new();
     for levels in &drafting {
-        matched
-            .extend(twins::alike(&plain, levels).iter().map(|one| (one.ours, &levels[one.theirs])));
+        matched_levels.extend(
+            twins::alike(&plain, levels)
+                .iter()
+                .map(|matched| (matched.ours, &levels[matched.theirs])),
+        );
     }
     let names = matching::workload_names(&plain);
-    let by_level = group_by(matched, |&(place, _)| place);
+    let by_level = group_by(matched_levels, |&(index, _)| index);
     let mut advice = Vec::new();
     for mut curve in group_by(by_level, |level| plain[level[0].0].curve()) {
         curve.sort_by_key(|level| plain[level[0].0].cell().point.concurrency);
-        // What is fixed costs no more under a load than all of drafting does under the lightest.
+        // The fixed cost at a higher load is at most the whole cost of drafting at the lowest load.
         let mut most_fixed_ms = f64::INFINITY;
         for level in curve {
-            let place = level[0].0;
+            let index = level[0].0;
             let trials: Vec<&Repeats> = level.iter().map(|&(_, repeats)| repeats).collect();
-            let Some((forecast, step)) = forecast(&plain[place], &trials, most_fixed_ms) else {
+            let Some((forecast, step)) = forecast(&plain[index], &trials, most_fixed_ms) else {
                 continue;
             };
             most_fixed_ms = most_fixed_ms.min(forecast.least_extra_ms());
-            advice.extend(Advice::new(&forecast, step, &plain[place], family, &names[place]));
+            advice.extend(Advice::new(&forecast, step, &plain[index], family, &names[index]));
         }
     }
     advice
 }
 
-/// With the plain step that it rests on.
+/// Returns the forecast for one level, and the step without speculation that it is based on.
 fn forecast(
     plain: &Repeats,
     drafting: &[&Repeats],
     most_fixed_ms: f64,
 ) -> Option<(Forecast, Step)> {
-    // Stalls are taken out of every step, or of none.
-    let are_told = drafting.iter().chain([&plain]).all(|repeats| stall_share(repeats).is_some());
+    // Stalls are subtracted from every arm's step, or from none.
+    let are_stalls_known =
+        drafting.iter().chain([&plain]).all(|repeats| stall_share(repeats).is_some());
     let step = |repeats: &Repeats| {
-        let stalled = if are_told { stall_share(repeats)? } else { 0.0 };
+        let stalled = if are_stalls_known { stall_share(repeats)? } else { 0.0 };
         Some(Step::new(Pace::of(repeats)?, stalled))
     };
     let trial = |repeats: &&Repeats| {
-        // With fewer running each is faster, which says nothing of the drafts.
+        // With a different slot limit, the speed per request changes for a reason other than the drafts.
         if repeats.cell().server.slot_limit != plain.cell().server.slot_limit {
             return None;
         }
@@ -156,7 +161,7 @@ fn forecast(
 }
 
 impl Advice {
-    /// None in an open loop, whose batch changes with the speed.
+    /// None in an open loop, because its batch size changes with the speed.
     fn new(
         forecast: &Forecast,
         step: Step,
@@ -193,12 +198,13 @@ impl Advice {
     }
 }
 
-/// Each level stands for the batches that are nearer to its own than to the next's, by ratio.
+/// Assigns each batch size to the nearest measured level, by ratio. Adjacent ranges with the same draft
+/// length are merged.
 fn ranges(curve: &[Advice]) -> Vec<Range> {
     let levels: Vec<&Advice> = curve.iter().dedup_by(|a, b| b.batch <= a.batch).collect();
     let mut ranges: Vec<Range> = Vec::new();
-    for (place, level) in levels.iter().enumerate() {
-        let next = levels.get(place + 1).unwrap_or(level);
+    for (index, level) in levels.iter().enumerate() {
+        let next = levels.get(index + 1).unwrap_or(level);
         let last = (u64::from(level.batch) * u64::from(next.batch)).isqrt() as u32;
         match ranges.last_mut() {
             Some(range) if range.drafts == level.drafts => range.last = last,
@@ -216,8 +222,8 @@ fn is_a_schedule(curve: &[Advice], names: &SettingNames<String>) -> bool {
     !names.drafts_by_batch.is_empty() && ranges(curve).len() > 1
 }
 
-/// In the server's own words.
-fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
+/// Formats the advice in the server's own setting names.
+fn format_setting(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
     let with_length = |drafts: usize| match drafts {
         0 => "no speculation".to_owned(),
         _ => names
@@ -245,7 +251,7 @@ fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
     ]
 }
 
-/// The same run again, and then the comparison that has it in.
+/// The commands that repeat the run, and then compare the new result with the earlier results.
 fn confirmation(family: &Family) -> Vec<String> {
     let Origin { folder, command, is_a_plan, .. } = &family.drafting[0].origin;
     let run = command::without(command, &["-o", "--out", "--only"]);
@@ -274,7 +280,7 @@ pub enum NoAdvice {
 
 #[derive(Default)]
 pub struct Studies {
-    /// One for each contender that speculates, if there is another to set it against.
+    /// One study for each contender that speculates and has another contender to compare with.
     pub arms: Vec<Study>,
     pub draft_advice: Vec<Advice>,
     pub draft_settings: Vec<Setting>,

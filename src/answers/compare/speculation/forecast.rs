@@ -1,18 +1,19 @@
-//! The speed of decoding at each draft length up to the longest that was run, at one load.
+//! Predicts the decoding speed at one load, for each draft length up to the longest length that was run.
 //!
-//! A shorter draft has the tokens of the first positions of a longer one. Its step costs a plain
-//! one, a fixed time for drafting, and a time for each drafted token.
+//! A shorter draft has the same acceptance as the first positions of a longer draft. The time of a step is
+//! the time of a plain step, plus a fixed time for drafting, plus a time for each drafted token.
 
 use super::pace::Pace;
 use crate::stats::policy::TOLERANCE;
 
-/// The fixed costs that are tried, as shares of the most that is possible. A drafter is made to be
-/// cheap, so they lean to the low end.
+/// The fixed costs to try, as shares of the possible range. Drafters are designed to be cheap, so most of the
+/// values are low.
 const FIXED_COSTS: [f64; 5] = [0.0, 0.1, 0.25, 0.5, 1.0];
-/// Halving this often finds a share to within a millionth.
-const HALVINGS: usize = 20;
+/// This many bisection steps find a probability to within one millionth.
+const BISECTION_STEPS: usize = 20;
 
-/// A step, less the prefill of other requests, which takes as long for a token however it is made.
+/// One decoding step. `clean_ms` excludes stalls for the prefill of other requests. Stalls cost the same time
+/// per output token with or without speculation.
 #[derive(Clone, Copy)]
 pub struct Step {
     pub tokens: f64,
@@ -23,17 +24,17 @@ pub struct Step {
 /// One draft length that was run.
 pub struct Trial {
     pub step: Step,
-    /// Never empty.
+    /// The acceptance rate at each position of the draft. Never empty.
     pub acceptance_by_position: Vec<f64>,
-    /// The mean tokens of a draft. Some drafters stop short when they are unsure.
+    /// The mean number of tokens in a draft. Some drafters stop early when their confidence is low.
     pub drafted: f64,
 }
 
 pub struct Forecast {
     plain: Step,
-    /// The shortest first.
+    /// The trials, in order of increasing draft length.
     trials: Vec<Trial>,
-    /// The least and the most that drafting's fixed cost can be, in ms.
+    /// The lower and upper bound of the fixed cost of drafting, in ms.
     pub fixed_ms: [f64; 2],
 }
 
@@ -63,13 +64,15 @@ impl Trial {
         1.0 + (self.step.tokens - 1.0) * share
     }
 
-    /// The mean tokens of a draft under a lower limit, if each is as likely as the last to be its end.
+    /// The mean number of tokens in a draft that is limited to `drafts` tokens. It assumes that a draft has
+    /// the same probability of ending after each token.
     fn drafted_with(&self, drafts: usize) -> f64 {
-        let mean_length =
-            |limit: usize, goes_on: f64| (0..limit).map(|n| goes_on.powi(n as i32)).sum();
+        let mean_length = |limit: usize, continue_probability: f64| {
+            (0..limit).map(|n| continue_probability.powi(n as i32)).sum()
+        };
         let mut low = 0.0;
         let mut high = 1.0;
-        for _ in 0..HALVINGS {
+        for _ in 0..BISECTION_STEPS {
             let middle = f64::midpoint(low, high);
             let length: f64 = mean_length(self.length(), middle);
             if length < self.drafted { low = middle } else { high = middle }
@@ -79,20 +82,23 @@ impl Trial {
 }
 
 impl Forecast {
-    /// `most_fixed_ms` is what drafts added to a step at the lightest load. `trials` is not empty.
+    /// `most_fixed_ms` is the time that drafting added to a step at the lowest load. `trials` must not be
+    /// empty.
     pub fn new(plain: Step, mut trials: Vec<Trial>, most_fixed_ms: f64) -> Self {
         trials.sort_by_key(Trial::length);
         let mut forecast = Self { plain, trials, fixed_ms: [0.0; 2] };
         let least_extra = forecast.least_extra_ms().max(0.0);
         forecast.fixed_ms = match forecast.ms_per_drafted_token() {
-            Some(each) => [(least_extra - each * forecast.trials[0].drafted).max(0.0); 2],
-            // No one drafts with a model that is slower than the one that it drafts for.
+            Some(ms_per_draft) => {
+                [(least_extra - ms_per_draft * forecast.trials[0].drafted).max(0.0); 2]
+            }
+            // Assume that the draft model is not slower than the target model.
             None => [0.0, least_extra.min(most_fixed_ms).min(plain.clean_ms).max(0.0)],
         };
         forecast
     }
 
-    /// What the shortest drafts that were run added to a step.
+    /// The time that the shortest measured draft length added to a step, in ms.
     pub fn least_extra_ms(&self) -> f64 {
         self.extra_ms(&self.trials[0])
     }
@@ -101,7 +107,7 @@ impl Forecast {
         trial.step.clean_ms - self.plain.clean_ms
     }
 
-    /// None unless two lengths were run.
+    /// The time that each drafted token adds to a step. None unless two draft lengths were run.
     pub fn ms_per_drafted_token(&self) -> Option<f64> {
         let [shorter, longer, ..] = &self.trials[..] else { return None };
         let more_tokens = longer.drafted - shorter.drafted;
@@ -117,12 +123,12 @@ impl Forecast {
         drafts == 0 || self.trials.iter().any(|trial| trial.length() == drafts)
     }
 
-    /// Whether its speed depends on a fixed cost that is not known.
+    /// Whether the speed at this draft length depends on an unknown fixed cost.
     fn is_a_guess(&self, drafts: usize) -> bool {
         !self.was_run(drafts) && self.ms_per_drafted_token().is_none()
     }
 
-    /// Over no speculation, for each fixed cost that is tried. The highest comes first.
+    /// The speed-up over no speculation, for each of `FIXED_COSTS`. The highest speed-up comes first.
     fn speedups(&self, drafts: usize) -> [f64; FIXED_COSTS.len()] {
         let [least, most] = self.fixed_ms;
         FIXED_COSTS.map(|share| self.speedup_if(drafts, least + share * (most - least)))
@@ -132,12 +138,12 @@ impl Forecast {
         self.speedups(drafts)[FIXED_COSTS.len() / 2]
     }
 
-    /// The least and the most that a length's speed-up can be. A step's time can jump at any batch size,
-    /// so all that is known is that it lies between those of the lengths that were run on either side.
+    /// The lower and upper bound of the speed-up at a draft length. The step time can jump at any batch size.
+    /// So it is only known to lie between the step times of the measured lengths on either side.
     pub fn range(&self, drafts: usize) -> [f64; 2] {
-        let place = self.trials.partition_point(|trial| trial.length() < drafts);
-        let above = &self.trials[place];
-        let below = place.checked_sub(1).map_or(self.plain, |below| self.trials[below].step);
+        let index = self.trials.partition_point(|trial| trial.length() < drafts);
+        let above = &self.trials[index];
+        let below = index.checked_sub(1).map_or(self.plain, |below| self.trials[below].step);
         let with = |clean_ms| {
             self.plain.ms_per_token()
                 / Step { tokens: above.tokens_with(drafts), clean_ms, ..above.step }.ms_per_token()
@@ -148,28 +154,29 @@ impl Forecast {
         [least / (1.0 + TOLERANCE), most * (1.0 + TOLERANCE)]
     }
 
-    /// The length that does best over all the fixed costs that are possible. 0 if none gains.
+    /// The draft length that is best across all possible fixed costs. 0 if no length is faster than no
+    /// speculation.
     pub fn best(&self) -> usize {
-        let merit = |drafts: &usize| self.speedups(*drafts).into_iter().product::<f64>();
-        // A guess adds its own error to that of the measurement.
+        let score = |drafts: &usize| self.speedups(*drafts).into_iter().product::<f64>();
+        // An unknown fixed cost adds its own error to the measurement error.
         let least = |drafts| 1.0 + TOLERANCE * if self.is_a_guess(drafts) { 2.0 } else { 1.0 };
         let gaining = (1..=self.longest()).filter(|&drafts| self.speedup(drafts) >= least(drafts));
-        gaining.max_by(|a, b| merit(a).total_cmp(&merit(b))).unwrap_or(0)
+        gaining.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(0)
     }
 
     fn speedup_if(&self, drafts: usize, fixed_ms: f64) -> f64 {
         if drafts == 0 {
             return 1.0;
         }
-        let place = self.trials.partition_point(|trial| trial.length() < drafts);
-        let above = &self.trials[place];
+        let index = self.trials.partition_point(|trial| trial.length() < drafts);
+        let above = &self.trials[index];
         let all_drafted = above.drafted_with(above.length());
-        // The cost is on a straight line from the trial below, or else from the fixed cost.
-        let (from_drafted, from_ms) = match place.checked_sub(1).map(|below| &self.trials[below]) {
+        // Interpolate the cost linearly from the next shorter trial, or from the fixed cost if there is none.
+        let (from_drafted, from_ms) = match index.checked_sub(1).map(|below| &self.trials[below]) {
             Some(below) => (above.drafted_with(below.length()), self.extra_ms(below)),
             None => (0.0, fixed_ms),
         };
-        let way = if drafts == above.length() {
+        let fraction = if drafts == above.length() {
             1.0
         } else {
             (above.drafted_with(drafts) - from_drafted)
@@ -177,7 +184,7 @@ impl Forecast {
         };
         let step = Step {
             tokens: above.tokens_with(drafts),
-            clean_ms: self.plain.clean_ms + from_ms + way * (self.extra_ms(above) - from_ms),
+            clean_ms: self.plain.clean_ms + from_ms + fraction * (self.extra_ms(above) - from_ms),
             ..above.step
         };
         self.plain.ms_per_token() / step.ms_per_token()
@@ -190,7 +197,8 @@ mod tests {
 
     const PLAIN: Step = Step { tokens: 1.0, clean_ms: 10.0, stall_ms_per_token: 0.0 };
 
-    /// Half of all drafted tokens are accepted, and a step takes 10 ms, 2 more to draft, and 1 for each.
+    /// Each drafted token is accepted with a probability of one half. A step takes 10 ms, plus 2 ms for
+    /// drafting, plus 1 ms for each drafted token.
     fn trial(length: i32) -> Trial {
         let acceptance_by_position: Vec<f64> = (1..=length).map(|n| 0.5f64.powi(n)).collect();
         let tokens = 1.0 + acceptance_by_position.iter().sum::<f64>();
@@ -206,23 +214,24 @@ mod tests {
     fn two_lengths_give_the_costs_and_the_speed_of_every_shorter_one() {
         let forecast = Forecast::new(PLAIN, vec![trial(8), trial(4)], f64::INFINITY);
         assert!(is_near(forecast.fixed_ms[0], 2.0) && is_near(forecast.fixed_ms[1], 2.0));
-        // 1.75 tokens in 14 ms, and 1.875 in 15, against 1 in 10.
+        // 1.75 tokens take 14 ms, and 1.875 tokens take 15 ms. Without speculation, 1 token takes 10 ms.
         assert!(is_near(forecast.speedup(2), 1.25) && is_near(forecast.speedup(3), 1.25));
         assert!(is_near(forecast.speedup(6), 1.984_375 / 1.8));
         assert!([2, 3].contains(&forecast.best()));
     }
 
     #[test]
-    fn one_length_gives_a_range_that_has_the_truth_in_it() {
+    fn one_length_gives_a_range_that_contains_the_true_speedup() {
         let forecast = Forecast::new(PLAIN, vec![trial(8)], f64::INFINITY);
         let [most, .., least] = forecast.speedups(2);
-        // The 10 ms that drafts add are all for their tokens, or all fixed.
+        // Drafting adds 10 ms. In the two extremes, that is all per-token cost or all fixed cost.
         assert!(is_near(most, 1.75 / 1.25) && is_near(least, 1.75 / 2.0));
     }
 
     #[test]
     fn a_drafter_that_mostly_stops_early_saves_little_by_a_lower_limit() {
-        // Each draft goes on half of the time, so under a limit of 2 it has 1.5 tokens.
+        // A draft continues after each token half of the time. So with a limit of 2, it has 1.5 tokens on
+        // average.
         let unsure = Trial { drafted: 2.0 - 0.5f64.powi(7), ..trial(8) };
         assert!(is_near(unsure.drafted_with(2), 1.5));
     }

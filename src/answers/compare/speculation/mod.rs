@@ -1,4 +1,4 @@
-//! What speculation bought, and how many tokens to draft.
+//! The speed-up from speculative decoding, and how many tokens to draft.
 
 mod advice;
 mod forecast;

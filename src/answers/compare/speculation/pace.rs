@@ -4,7 +4,7 @@ use crate::answers::compare::matching::Repeats;
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{Distribution, mean};
 
-/// The mean step of some requests.
+/// The mean number of tokens and the mean time of one decoding step.
 #[derive(Clone, Copy)]
 pub struct Pace {
     pub tokens: f64,
@@ -26,7 +26,7 @@ impl Pace {
         })
     }
 
-    /// `steps` gives the tokens and the times of a cell's.
+    /// Averages over the valid repeats. `steps` returns a cell's tokens per step and its step times.
     fn over(
         repeats: &Repeats,
         steps: impl Fn(&CellResult) -> Option<(Distribution, Distribution)>,

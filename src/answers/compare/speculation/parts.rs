@@ -1,4 +1,4 @@
-//! A speed-up in decoding, taken apart: more tokens in a step, against a longer step.
+//! Splits a decoding speed-up into two factors: more tokens per step, and a longer step.
 
 use super::pace::Pace;
 use super::twins;
@@ -16,54 +16,57 @@ use std::collections::BTreeMap;
 #[derive(Serialize)]
 pub struct Study {
     pub arm: String,
-    /// The same server without speculation; or, if there is no such arm, the baseline.
+    /// The name of the arm's twin, which is the same server without speculation. If there is no twin, it is
+    /// the name of the baseline.
     pub against: String,
     pub is_against_its_twin: bool,
-    /// The arms that could as well be its twin.
+    /// The other arms that are equally likely to be the twin.
     pub other_twins: Vec<String>,
     pub levels: Vec<Level>,
-    /// For each workload on which it pays at first, and then does not.
+    /// One entry for each workload on which the arm is faster at low load, but not at high load.
     #[serde(rename = "stops_paying")]
     pub stops_being_faster: Vec<End>,
 }
 
 #[derive(Serialize)]
 pub struct Level {
-    /// What tells its workload from the others. Empty if there is one.
+    /// The name of the workload. Empty if the run has only one workload.
     pub workload: String,
     pub load: String,
     pub concurrency: Option<u32>,
     pub depth: u32,
     #[serde(flatten)]
     pub parts: Parts,
-    /// Whether the arm is faster, by the figure that `compare` decides by at this load.
+    /// Whether the arm is faster, by the metric that `compare` uses at this load.
     pub verdict: Change,
-    /// The ratio of step times without the stalls, which fall on fewer steps under speculation.
+    /// The ratio of step times, excluding stalls. With speculation, the same stalls are spread over fewer
+    /// steps.
     pub clean_step_time: Option<f64>,
-    /// The decoding speed of the twin over the baseline's, if they are not one arm.
+    /// The twin's decoding speed ÷ the baseline's. None if the twin is the baseline, or if the baseline
+    /// speculates.
     pub engine_speedup: Option<f64>,
     pub acceptance_by_position: Vec<f64>,
     pub categories: BTreeMap<String, Parts>,
 }
 
-/// Ratios to the other arm.
+/// The arm's figures, as ratios to the arm that it is compared with.
 #[derive(Clone, Copy, Serialize)]
 pub struct Parts {
     pub tokens_per_step: f64,
-    /// The first ÷ the next.
+    /// `tokens_per_step` ÷ `decode_speedup`.
     pub step_time: f64,
     /// The ratio of the median per-user speeds, as in every other table.
     pub decode_speedup: f64,
-    /// The arm's own.
+    /// The arm's own acceptance rate, which is not a ratio to the other arm.
     pub acceptance_rate: Option<f64>,
 }
 
 #[derive(Serialize)]
 pub struct End {
     pub workload: String,
-    /// The last level at which it is faster, and the first at which it is shown not to be.
+    /// The last concurrency at which the arm is faster, and the first at which it is shown not to be faster.
     pub between: [u32; 2],
-    /// The second of those.
+    /// The second value of `between`.
     pub concurrency: u32,
 }
 
@@ -81,7 +84,7 @@ impl Parts {
 }
 
 impl Study {
-    /// None if no level of the arm has a match whose steps were seen.
+    /// None if the arm has no matching level with measured steps.
     pub fn new(arm: &Contender, twins: &[&Contender], baseline: &Contender) -> Option<Self> {
         let twin = twins.first().copied();
         let against = twin.unwrap_or(baseline);
@@ -90,19 +93,24 @@ impl Study {
         }
         let [ours, theirs, baselines] =
             [arm, against, baseline].map(|contender| matching::levels(&contender.cells));
-        let has_engines_share = !std::ptr::eq(against, baseline) && !twins::speculates(baseline);
+        let has_engine_speedup = !std::ptr::eq(against, baseline) && !twins::speculates(baseline);
         let to_baseline =
-            if has_engines_share { matching::matches(&theirs, &baselines) } else { Vec::new() };
+            if has_engine_speedup { matching::matches(&theirs, &baselines) } else { Vec::new() };
         let names = matching::workload_names(&ours);
         let mut levels = Vec::new();
         let mut pairs = Vec::new();
         let matches = if twin.is_some() { twins::alike } else { matching::matches };
-        for one in matches(&ours, &theirs) {
-            let in_baseline = to_baseline.iter().find(|other| other.ours == one.theirs);
+        for matched in matches(&ours, &theirs) {
+            let in_baseline = to_baseline.iter().find(|other| other.ours == matched.theirs);
             let in_baseline = in_baseline.map(|other| &baselines[other.theirs]);
-            let name = &names[one.ours];
-            let pair = Pair::new(name.clone(), &theirs[one.theirs], &ours[one.ours]);
-            levels.extend(Level::new(&pair, &ours[one.ours], &theirs[one.theirs], in_baseline));
+            let name = &names[matched.ours];
+            let pair = Pair::new(name.clone(), &theirs[matched.theirs], &ours[matched.ours]);
+            levels.extend(Level::new(
+                &pair,
+                &ours[matched.ours],
+                &theirs[matched.theirs],
+                in_baseline,
+            ));
             pairs.push(pair);
         }
         if levels.is_empty() {
@@ -123,7 +131,7 @@ impl Study {
 }
 
 impl Level {
-    /// `pair` is named for its workload, and has the other arm as its baseline.
+    /// `pair` must have its workload as its name, and the other arm as its baseline.
     fn new(
         pair: &Pair,
         ours: &Repeats,
@@ -173,7 +181,8 @@ pub fn stall_share(repeats: &Repeats) -> Option<f64> {
     mean(repeats.valid_cells().filter_map(|cell| cell.stall_share))
 }
 
-/// The mean over the repeats. One whose drafts never got as far as a position accepted none there.
+/// The acceptance rate at each draft position, averaged over the repeats. A repeat whose drafts never reached
+/// a position counts as 0 there.
 pub fn by_position(repeats: &Repeats) -> Vec<f64> {
     let all = repeats.valid_cells().filter_map(|cell| cell.speculation.as_ref());
     let all: Vec<_> = all.map(|found| &found.acceptance_by_position).collect();

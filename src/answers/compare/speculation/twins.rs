@@ -1,4 +1,5 @@
-//! Which arm is another without its speculation, and which arms differ only in their draft length.
+//! Finds an arm's twin, which is the same set-up without speculation. Also groups the arms that differ only
+//! in draft length.
 
 use super::pace::Pace;
 use crate::answers::compare::contender::Contender;
@@ -10,26 +11,28 @@ use crate::model::results::distribution::mean;
 use itertools::Itertools;
 use std::collections::HashSet;
 
-/// One drafter has its first token accepted about as often, whatever the length of its drafts.
+/// Two arms have the same drafter only if their acceptance at the first position differs by at most this.
+/// That acceptance hardly depends on the draft length.
 const SAME_DRAFTER_WITHIN: f64 = 0.1;
 
-/// Drafts do not shorten a step. If one takes less than this share of another arm's, it is of a
-/// faster server, or of one whose speed changed.
+/// Drafting cannot shorten a step. If an arm's step takes less than this share of another arm's step, then
+/// its server is faster or has changed speed.
 pub const LEAST_STEP_RATIO: f64 = 0.9;
 
-/// Arms with one drafter at several lengths, and the arm that has none.
+/// Arms that use the same drafter at different lengths, and their twin without speculation.
 pub struct Family<'a> {
     pub plain: &'a Contender,
     pub drafting: Vec<&'a Contender>,
 }
 
-/// Several tokens in an event are no evidence of drafts, as a server may send its tokens in groups.
+/// Whether the arm has speculation statistics. Several tokens in one event do not prove speculation, because
+/// a server may send its tokens in groups.
 pub fn speculates(arm: &Contender) -> bool {
     arm.good_cells().any(|cell| cell.speculation.is_some())
 }
 
-/// The arms that are most like it but for speculation. If there are several, nothing that was
-/// saved tells which is the one, and the fastest comes first, so as not to flatter speculation.
+/// The arms without speculation that are most similar to `arm`. If there are several, the saved data cannot
+/// show which is the twin. The fastest then comes first, so that the gain from speculation is not overstated.
 pub fn without_speculation<'a>(arm: &Contender, all: &'a [Contender]) -> Vec<&'a Contender> {
     let levels = matching::levels(&arm.cells);
     let mut candidates = Vec::new();
@@ -47,10 +50,12 @@ pub fn without_speculation<'a>(arm: &Contender, all: &'a [Contender]) -> Vec<&'a
     nearest.into_iter().map(|(other, ..)| other).collect()
 }
 
-/// The levels that match, and had prompts of about one length.
+/// The matching levels whose prompts have about the same length.
 pub fn alike(ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
     let mut matches = matching::matches(ours, theirs);
-    matches.retain(|one| other_input(ours[one.ours].good[0], theirs[one.theirs].good[0]).is_none());
+    matches.retain(|matched| {
+        other_input(ours[matched.ours].good[0], theirs[matched.theirs].good[0]).is_none()
+    });
     matches
 }
 
@@ -59,15 +64,15 @@ fn has_the_server_of(first: &CellResult, second: &CellResult) -> bool {
     ours.kind == theirs.kind && ours.served_model() == theirs.served_model()
 }
 
-/// In how many settings, and words of their commands, two cells differ.
+/// The number of settings and launch command words in which two cells differ.
 fn distance(first: &CellResult, second: &CellResult) -> usize {
     let [ours, theirs] = [first, second].map(|cell| command(cell).iter().collect::<HashSet<_>>());
     let settings = differences(&[first, second], Aspect::is_set_up);
-    settings.iter().filter(|one| one.name != COMMAND).count()
+    settings.iter().filter(|setting| setting.name != COMMAND).count()
         + ours.symmetric_difference(&theirs).count()
 }
 
-/// Empty unless a plan started the server.
+/// The server's launch command. Empty unless a plan started the server.
 fn command(cell: &CellResult) -> &[String] {
     cell.server.launch.as_ref().map_or(&[], |started| &started.launch.command)
 }
@@ -76,11 +81,11 @@ fn command(cell: &CellResult) -> &[String] {
 pub fn families<'a>(twinned: &[(&'a Contender, &'a Contender)]) -> Vec<Family<'a>> {
     let mut families: Vec<Family> = Vec::new();
     for &(arm, plain) in twinned {
-        let takes_it = |family: &&mut Family| {
+        let accepts_arm = |family: &&mut Family| {
             std::ptr::eq(family.plain, plain)
                 && family.drafting.iter().all(|member| differ_only_in_length(member, arm))
         };
-        match families.iter_mut().find(takes_it) {
+        match families.iter_mut().find(accepts_arm) {
             Some(family) => family.drafting.push(arm),
             None => families.push(Family { plain, drafting: vec![arm] }),
         }
