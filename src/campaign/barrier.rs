@@ -2,7 +2,7 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-/// A barrier that a party may leave for good, as one whose server has failed does.
+/// A barrier that a party can leave permanently, for example when its server has failed.
 #[derive(Default)]
 pub struct Barrier {
     attendance: Mutex<Attendance>,
@@ -17,7 +17,7 @@ struct Attendance {
     openings: u64,
 }
 
-/// It leaves the barrier when it is dropped.
+/// One participant of a barrier. It leaves the barrier when it is dropped.
 pub struct Party<'a> {
     barrier: &'a Barrier,
 }

@@ -1,4 +1,4 @@
-//! Saying, before any load, what will not fit a server.
+//! Warns about requests that will not fit the server's context, before any load is sent.
 
 use super::visit::Visit;
 use crate::error::require;
@@ -28,7 +28,7 @@ pub fn announce(visit: &Visit, checked_server: &mut CheckedServer) -> Result<()>
     Ok(())
 }
 
-/// Cells that will be skipped, and rows of a trace that will not be sent.
+/// Announces the cells that will be skipped, and the rows of a trace that will not be sent.
 fn announce_what_is_left_out(visit: &Visit, checked_server: &mut CheckedServer) -> Result<()> {
     let progress = visit.run.progress;
     let cells = &visit.scenario.cells;
@@ -51,8 +51,8 @@ fn announce_what_is_left_out(visit: &Visit, checked_server: &mut CheckedServer) 
     Ok(())
 }
 
-/// A limit for a model judges no request if the server lacks that model. Once the run has sent load,
-/// it is not worth ending the run for.
+/// Refuses an SLO limit for a category that no request will have, such as a model that the server lacks.
+/// After the run has sent load, this is not worth ending the run for.
 fn check_categories(visit: &Visit, workload: &Workload) -> Result<()> {
     for category in
         visit.scenario.goals.slo.iter().filter_map(|objective| objective.category.as_ref())
@@ -67,7 +67,7 @@ fn check_categories(visit: &Visit, workload: &Workload) -> Result<()> {
     Ok(())
 }
 
-/// Rows of a data set that will be sent, though they are too long.
+/// Announces the rows of a data set that will be sent although they are too long.
 fn announce_what_will_fail(visit: &Visit, checked_server: &mut CheckedServer) {
     let progress = visit.run.progress;
     for alike in group_by(&visit.scenario.cells, |cell| (&cell.work.model, cell.work.dataset())) {
@@ -84,7 +84,7 @@ fn announce_what_will_fail(visit: &Visit, checked_server: &mut CheckedServer) {
     }
 }
 
-/// The ids of rows that are too long for the server, as far as tokenizing the longest shows.
+/// The ids of the rows that are too long for the server. Only the longest rows are checked.
 fn overlong_rows(
     checked_server: &mut CheckedServer,
     work: &Work,
@@ -93,7 +93,7 @@ fn overlong_rows(
 ) -> Vec<String> {
     let subject = Subject::of(work, checked_server.target);
     let check = checked_server.check(&subject, progress).clone();
-    // The texts of a list each have the context to themselves.
+    // Each text of a list has the whole context to itself.
     let Some(dataset) = inputs.dataset().filter(|it| !it.has_lists) else {
         return Vec::new();
     };
@@ -106,24 +106,24 @@ fn overlong_rows(
         template: &template,
         tokenizer: inputs.tokenizer.as_deref(),
     };
-    // A token takes at least a byte.
-    let mut suspects: Vec<usize> =
-        (0..dataset.len()).filter(|&place| dataset.bytes_of(place) as u64 > context).collect();
-    suspects.sort_by_cached_key(|&place| Reverse(text_of(dataset, place).len()));
-    suspects.truncate(MOST_TOKENIZED);
+    // A token has at least one byte, so a row with fewer bytes than the context always fits.
+    let mut candidates: Vec<usize> =
+        (0..dataset.len()).filter(|&index| dataset.bytes_of(index) as u64 > context).collect();
+    candidates.sort_by_cached_key(|&index| Reverse(text_of(dataset, index).len()));
+    candidates.truncate(MOST_TOKENIZED);
 
     let mut overlong = Vec::new();
-    for place in suspects {
-        let text = text_of(dataset, place);
+    for index in candidates {
+        let text = text_of(dataset, index);
         let is_too_long = text.len() as u64 > context
             && token_counter.tokenize(&text).is_some_and(|(ids, _)| ids.len() as u64 >= context);
-        if is_too_long && let Ok(row) = dataset.row(place) {
+        if is_too_long && let Ok(row) = dataset.row(index) {
             overlong.push(row.labels.id);
         }
     }
     overlong
 }
 
-fn text_of(dataset: &Dataset, place: usize) -> String {
-    dataset.row(place).map(|row| row.texts().collect()).unwrap_or_default()
+fn text_of(dataset: &Dataset, index: usize) -> String {
+    dataset.row(index).map(|row| row.texts().collect()).unwrap_or_default()
 }

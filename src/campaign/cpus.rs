@@ -7,7 +7,8 @@ use crate::progress::Progress;
 use crate::sys::process;
 use anyhow::Result;
 
-/// Confines the calling thread, and those that it starts, to the scenario's CPUs for a while.
+/// Pins the calling thread, and the threads that it starts, to the scenario's CPUs until the result is
+/// dropped.
 pub fn pin(scenario: &Scenario) -> Result<Option<process::Pinned>> {
     let Some(cpus) = &scenario.client.cpus else { return Ok(None) };
     match process::pin(&cpus.0) {
@@ -18,7 +19,8 @@ pub fn pin(scenario: &Scenario) -> Result<Option<process::Pinned>> {
     }
 }
 
-/// Moves this thread off the CPUs of `--cpus` for a while, and with it any server that it starts.
+/// Moves this thread off the CPUs of `--cpus` until the result is dropped. A server that the thread starts
+/// inherits the remaining CPUs.
 pub fn leave_for_server(
     scenario: &Scenario,
     target: &Target,

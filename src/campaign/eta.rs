@@ -1,4 +1,4 @@
-//! How long the run has still to go.
+//! Estimates the remaining time of a run.
 
 use super::run_state::RunState;
 use crate::answers::forecast::Forecast;
@@ -11,20 +11,21 @@ use crate::stats::policy::MOST_LEVELS;
 use crate::sys::clock;
 use std::collections::HashMap;
 
-/// Looking ahead goes through every cell, so it is done again only after this many times as long as
-/// it took.
-const REST: u64 = 100;
+/// An estimate visits every cell. So the next estimate waits this many times as long as the last estimate
+/// took.
+const REFRESH_INTERVAL_FACTOR: u64 = 100;
 
 #[derive(Default)]
 pub struct Eta {
-    /// The seconds of each cell that has not begun and of its output check, by its id, and their sum.
+    /// The estimated seconds for each cell that has not started and for its output check, by cell id.
     to_come: HashMap<String, [f64; 2]>,
+    /// The sum of all the seconds in `to_come`.
     total: f64,
     renew_at: Nanos,
 }
 
 impl Eta {
-    /// For a cell of the first server that is about to begin. None if that is unknown.
+    /// The time left when a cell of the first server is about to start. None if it is unknown.
     pub fn at_start_of(
         &mut self,
         cell: &Cell,
@@ -39,7 +40,7 @@ impl Eta {
             let start = clock::now();
             self.to_come = cells_to_come(plan, run_state).unwrap_or_default();
             self.total = self.to_come.values().flatten().sum();
-            self.renew_at = clock::now() + REST * (clock::now() - start);
+            self.renew_at = clock::now() + REFRESH_INTERVAL_FACTOR * (clock::now() - start);
         }
         let [this_cell, its_check] = self.to_come.remove(&cell.id())?;
         self.total -= this_cell + its_check;
@@ -47,23 +48,24 @@ impl Eta {
     }
 }
 
-/// A search takes about half of its most levels, and those still to come are at about this load.
+/// The time left in a search. It assumes that a search needs about half of `MOST_LEVELS`, and that the
+/// remaining levels have about this cell's load.
 fn of_search(cell: &Cell, scenario: &Scenario, run_state: &RunState) -> Option<TimeLeft> {
-    let own = || {
+    let earlier_cells = || {
         run_state.ended().filter(|ended| {
             ended.settings.work == cell.work && ended.settings.labels == cell.labels
         })
     };
-    let forecast = Forecast::new(own());
+    let forecast = Forecast::new(earlier_cells());
     let this_cell = forecast.seconds(cell, &scenario.goals)?;
     let brief = scenario.output_check_of(cell);
     let [each_check, last_check] =
         [brief, brief.and(Some(Depth::Thorough))].map(|depth| forecast.check_seconds(cell, depth));
-    // On a noisy server, a level takes far longer than the least that it could.
-    let taken: f64 = own().filter_map(|ended| ended.client.wall_s).sum();
-    let this_cell = this_cell.max(taken / own().count() as f64);
+    // On a noisy server, a level takes much longer than the forecast minimum.
+    let taken: f64 = earlier_cells().filter_map(|ended| ended.client.wall_s).sum();
+    let this_cell = this_cell.max(taken / earlier_cells().count() as f64);
     let usual = MOST_LEVELS / 2 * scenario.repeats as usize;
-    let later = usual.saturating_sub(own().count()).max(1);
+    let later = usual.saturating_sub(earlier_cells().count()).max(1);
     Some(TimeLeft { this_cell, later_cells: later as f64 * (this_cell + each_check) + last_check })
 }
 

@@ -1,4 +1,4 @@
-//! Making sure, before any load, of enough file descriptors for a scenario's widest cell.
+//! Ensures that there are enough file descriptors for a scenario's largest cell, before any load is sent.
 
 use crate::error::require;
 use crate::model::cell::Cell;
@@ -7,29 +7,30 @@ use crate::plan::target::Location;
 use crate::sys::process;
 use anyhow::Result;
 
-/// For all that is not a connection under load: the output folder's files, timers and pipes.
+/// The file descriptors for everything except the load's connections: output files, timers and pipes.
 const OTHER_FILES: u64 = 64;
 
-/// An open loop's streams cannot be known beforehand. They are taken to be a second's arrivals, but
-/// no more than this, so that a mere guess does not refuse a high rate.
+/// The number of streams in an open loop is not known in advance. It is assumed to equal one second of
+/// arrivals, up to this limit. The limit prevents a guess from refusing a high rate.
 const MOST_GUESSED_STREAMS: f64 = 512.0;
 
-/// The most that a multiplexed connection is taken to carry, since the server's own limit is not yet known.
+/// A multiplexed connection is assumed to carry at most this many streams. The server's own limit is not
+/// known yet.
 const STREAMS_PER_SHARED_SOCKET: u64 = 16;
 
-/// Otherwise a closed loop keeps a spare connection for every so many streams.
+/// Without multiplexing, a closed loop keeps one spare connection per this many streams.
 const STREAMS_PER_SPARE: u64 = 8;
 
 /// Raises the limit on open files, and refuses the scenario if that is not enough for one shard.
 pub fn make(scenario: &Scenario, shards: u32) -> Result<()> {
-    let widest = most_streams(scenario).div_ceil(shards.into());
+    let peak = most_streams(scenario).div_ceil(shards.into());
     let target = &scenario.targets[0];
     let sockets = match target.multiplex {
-        Some(streams) => widest.div_ceil(STREAMS_PER_SHARED_SOCKET.min(streams.into())),
-        None => widest + widest / STREAMS_PER_SPARE,
+        Some(streams) => peak.div_ceil(STREAMS_PER_SHARED_SOCKET.min(streams.into())),
+        None => peak + peak / STREAMS_PER_SPARE,
     };
     let copies = match target.location {
-        // It runs in this process, which then holds both ends of each connection.
+        // The simulator runs in this process, which then holds both ends of each connection.
         Location::Sim => 2,
         _ => scenario.targets.len() as u64,
     };
@@ -37,7 +38,7 @@ pub fn make(scenario: &Scenario, shards: u32) -> Result<()> {
     let limit = process::raise_open_files();
     require!(
         needed <= limit,
-        "{widest} streams need about {needed} open files, and the hard limit is {limit}; raise it \
+        "{peak} streams need about {needed} open files, and the hard limit is {limit}; raise it \
          (ulimit -Hn, or LimitNOFILE under systemd), or lower --concurrency or --search-limit"
     );
     process::reserve_descriptors(limit - 1);

@@ -1,4 +1,4 @@
-//! Holding a cell to the server that the earlier cells of its curve were measured on.
+//! Checks that a cell is measured on the same server as the earlier cells of its curve.
 
 use crate::model::cell::{Cell, Labels};
 use crate::model::folder::{CellFile, CellStatus};
@@ -6,21 +6,21 @@ use crate::model::server::Identity;
 use crate::plan::target::{Location, Target};
 use std::collections::HashMap;
 
-/// What the check found for the successful cells so far.
+/// The identity of the server for each group of successful cells so far.
 #[derive(Default)]
 pub struct IdentityCheck {
-    servers: HashMap<Kin, Identity>,
+    servers: HashMap<ServerKey, Identity>,
 }
 
-/// What cells have in common if they must be of one server.
+/// Cells with the same key must be measured on the same server.
 #[derive(PartialEq, Eq, Hash)]
-struct Kin {
+struct ServerKey {
     labels: Labels,
-    /// The one that was asked for.
+    /// The model that the cell requested.
     model: Option<String>,
 }
 
-impl Kin {
+impl ServerKey {
     fn of(cell: &Cell) -> Self {
         Self { labels: cell.labels.clone(), model: cell.work.first_model().map(str::to_owned) }
     }
@@ -37,17 +37,20 @@ impl IdentityCheck {
 
     pub fn add(&mut self, cell: &CellFile) {
         if cell.status == CellStatus::Ok {
-            self.servers.entry(Kin::of(&cell.settings)).or_insert_with(|| cell.server.clone());
+            self.servers
+                .entry(ServerKey::of(&cell.settings))
+                .or_insert_with(|| cell.server.clone());
         }
     }
 
     pub fn has_one_for(&self, cell: &Cell) -> bool {
-        self.servers.contains_key(&Kin::of(cell))
+        self.servers.contains_key(&ServerKey::of(cell))
     }
 
-    /// Says how the server differs from that of the cell's forerunners, if it is seen to.
+    /// Describes how the server differs from the server of the earlier cells. None if no difference is
+    /// visible.
     pub fn change(&self, cell: &Cell, target: &Target, now: &Identity) -> Option<String> {
-        let before = self.servers.get(&Kin::of(cell))?;
+        let before = self.servers.get(&ServerKey::of(cell))?;
         let mut changes = Vec::new();
         for ((name, before), (_, now)) in facts(before, target).into_iter().zip(facts(now, target))
         {
@@ -80,7 +83,8 @@ fn facts(server: &Identity, target: &Target) -> Vec<(&'static str, Option<String
             server.speculates.map(|on| if on { "on" } else { "off" }.to_owned()),
         ),
     ];
-    // A server that is started by the same command may size these by the memory that is free.
+    // A server that a plan starts may derive these values from the free memory, so they can change between
+    // starts.
     if matches!(target.location, Location::Url(_)) {
         facts.push(("context", server.context.map(|context| context.to_string())));
         facts.push(("number of slots", server.slots.map(|slots| slots.to_string())));

@@ -1,4 +1,5 @@
-//! A real server under a scenario: starting it, checking it, and measuring the cells that its sequence asks for.
+//! The real server of a scenario. This module starts it, checks it, and measures the cells that its sequence
+//! requests.
 
 use super::eta::Eta;
 use super::outputs::OutputChecks;
@@ -27,7 +28,7 @@ pub struct LiveServer<'a> {
     visit: Visit<'a>,
     /// Opened for the first cell that has to be measured, and again after a cell has failed.
     checked_server: Option<CheckedServer<'a>>,
-    /// The models and settings that the cells ask for. Each is checked before any load.
+    /// The models and settings that the cells use. Each is checked before any load is sent.
     subjects: Vec<Subject>,
     output_checks: OutputChecks,
     has_opened: bool,
@@ -49,7 +50,7 @@ impl<'a> LiveServer<'a> {
         }
     }
 
-    /// Measures each of the scenario's cells, or makes the search that starts at it.
+    /// Measures each of the scenario's cells. In a search, each cell is the starting point of a search.
     pub fn measure_all(mut self) -> Result<()> {
         let rechecks = if self.visit.run.plan.timetable.is_some() {
             Rechecks::None
@@ -66,14 +67,14 @@ impl<'a> LiveServer<'a> {
         Ok(())
     }
 
-    fn take_session(&mut self) -> Result<CheckedServer<'a>> {
+    fn take_checked_server(&mut self) -> Result<CheckedServer<'a>> {
         match self.checked_server.take() {
             Some(checked_server) => Ok(checked_server),
             None => self.open(),
         }
     }
 
-    /// Starts the server if it is ours to start, and checks it.
+    /// Starts the server if the plan has a launch command, and checks it.
     fn open(&mut self) -> Result<CheckedServer<'a>> {
         let run = self.visit.run;
         let labels = &self.visit.scenario.cells[0].labels;
@@ -84,12 +85,12 @@ impl<'a> LiveServer<'a> {
             checks.push(checked_server.check(subject, run.progress).clone());
         }
         let telemetry = &self.visit.scenario.telemetry;
-        // A server that failed its check may have no metrics either, and its own error says more.
+        // A server that failed its check may have no metrics either. The check's error is then more useful.
         let metrics = checked_server
             .find_metrics(telemetry)
             .or_else(|error| if checks.iter().any(|check| check.ok) { Err(error) } else { Ok(()) });
         if let Err(error) = checked_server.find_gpus(telemetry).and(metrics) {
-            // At first this is a mistake to point out. Later it is not worth the rest of the run.
+            // Before any load, this error is a mistake to report. Later, it is not worth ending the run for.
             if !run.run_state().has_sent_load && !run.interrupt.is_raised() {
                 return Err(error);
             }
@@ -106,7 +107,8 @@ impl<'a> LiveServer<'a> {
         Ok(checked_server)
     }
 
-    /// Opens a session. If the server is one that a plan starts, the folder is that of its log.
+    /// Connects to the server, and starts it first if the plan launches it. Only a launched server has a
+    /// folder, which holds its log.
     fn start(&self, name: &str) -> Result<(CheckedServer<'a>, Option<PathBuf>)> {
         let run = self.visit.run;
         let secrets = &run.plan.secrets;
@@ -148,12 +150,12 @@ impl Server for LiveServer<'_> {
 
     fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>> {
         let finished = self.visit.run.run_state().find(&cell.id()).cloned();
-        let serves = |result: &CellResult| {
+        let is_reusable = |result: &CellResult| {
             let is_current = result.speed_checks.as_ref().is_none_or(|checks| checks.is_current);
             is_current && (purpose == Purpose::Explore || result.purpose != Some(Purpose::Explore))
         };
-        let Some(result) = finished.filter(serves) else { return Ok(None) };
-        // Another server may have this cell still to do, and must not meet our next one.
+        let Some(result) = finished.filter(is_reusable) else { return Ok(None) };
+        // Another server may still have to measure this cell. It must not be paired with our next cell.
         self.visit.party.wait();
         self.output_checks.resumed.push(result.id.clone());
         self.visit.follow_up(&result);
@@ -161,7 +163,7 @@ impl Server for LiveServer<'_> {
     }
 
     fn connect(&mut self) -> Result<()> {
-        self.checked_server = Some(self.take_session()?);
+        self.checked_server = Some(self.take_checked_server()?);
         Ok(())
     }
 
@@ -179,8 +181,8 @@ impl Server for LiveServer<'_> {
 
     fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult> {
         let run = self.visit.run;
-        let position = run.run_state().place_of(&cell.id());
-        let mut checked_server = self.take_session()?;
+        let position = run.run_state().position_of(&cell.id());
+        let mut checked_server = self.take_checked_server()?;
         if self.visit.shows_progress() {
             // A search does not know how many cells it will take.
             let planned =
@@ -192,7 +194,7 @@ impl Server for LiveServer<'_> {
         let result = analyse(&run.folder, &file, Some(&run.folder))?;
         run.run_state().add_cell(&file, result.clone())?;
         run.progress.cell_ends(&result);
-        // The server may have died or hung, so the next cell has it started, or checked, afresh.
+        // The server may have died or hung, so the next cell starts or checks it again.
         if file.status.is_failure() && file.account.is_some() {
             checked_server.close();
         } else {
@@ -203,7 +205,7 @@ impl Server for LiveServer<'_> {
     }
 
     fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck> {
-        let mut checked_server = self.take_session()?;
+        let mut checked_server = self.take_checked_server()?;
         let check = self.output_checks.check(&self.visit, &mut checked_server, cell, load)?;
         // The server may have died or hung, as after a failed cell.
         if check.is_complete {
@@ -211,7 +213,7 @@ impl Server for LiveServer<'_> {
         } else {
             checked_server.close();
         }
-        // A check that was cut short shows nothing, and must not replace an earlier one.
+        // An incomplete check shows nothing, and must not replace an earlier complete check.
         let earlier =
             cell.output_check.as_ref().filter(|earlier| earlier.is_complete && !check.is_complete);
         if let Some(earlier) = earlier {

@@ -1,4 +1,4 @@
-//! Measuring one cell: getting it ready, sending its load, and saving how it turned out.
+//! Measures one cell: prepares it, sends its load, and saves its outcome.
 
 use super::cpus::pin;
 use super::recorder::Recorder;
@@ -30,13 +30,13 @@ use jiff::Timestamp;
 use std::time::Duration;
 
 /// Connections are opened this long before an agreed start. Servers close them after five seconds.
-const LEAD: Duration = Duration::from_secs(3);
+const CONNECT_AHEAD: Duration = Duration::from_secs(3);
 
-/// While waiting for an agreed start, the wall clock and Ctrl-C are looked at this often.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// While waiting for an agreed start, the wall clock and Ctrl-C are checked this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// An engine's counters can lag a reply's end by a step or so. They are given these pauses, one
-/// after another, to reach what we received.
+/// An engine's counters can lag behind the end of a reply by about one step. These are the successive pauses
+/// in which they can catch up with the tokens that we received.
 const SETTLING_PAUSES_MS: [u64; 3] = [20, 100, 400];
 
 /// A cell whose load can be sent.
@@ -47,7 +47,7 @@ struct Ready<'a> {
     cache_warming_failures: FailedTries,
 }
 
-/// Measures a cell, or finds why it cannot be. Returns its file, as saved.
+/// Measures a cell, or records why it cannot be measured. Returns the cell's file as it was saved.
 pub fn cell(
     visit: &Visit,
     checked_server: &mut CheckedServer,
@@ -92,7 +92,8 @@ pub fn cell(
     }
     run.folder.write_cell(&file)?;
 
-    // An exporter that has come back has been sampled since then, and can now say what of.
+    // If the GPU exporter has come back, the cell has its samples. Ask the exporter which GPUs they belong
+    // to.
     if file.gpu_error.is_some() && checked_server.find_gpus(&visit.scenario.telemetry).is_ok() {
         file.gpus = checked_server.inventory().cloned();
         run.folder.write_cell(&file)?;
@@ -100,7 +101,7 @@ pub fn cell(
     Ok(file)
 }
 
-/// What is known of a cell before it begins.
+/// A cell's file, with everything that is known before the cell starts.
 fn new_file(
     visit: &Visit,
     checked_server: &mut CheckedServer,
@@ -134,8 +135,8 @@ fn new_file(
     }
 }
 
-/// Makes the workload, warms the server's cache, and waits for any agreed start. An obstacle ends
-/// only the cell, and an error the run.
+/// Builds the workload, warms the server's cache, and waits for any agreed start. An `Obstacle` ends only the
+/// cell. An error ends the run.
 fn prepare<'a>(
     visit: &Visit<'a>,
     checked_server: &mut CheckedServer,
@@ -157,7 +158,7 @@ fn prepare<'a>(
         let stagger = stagger.for_goals(cell, &file.goals);
         visit.latest.as_ref().map_or(stagger, |earlier| stagger.after(cell, earlier))
     });
-    // The cache is the server's, so one shard warms it for all.
+    // All shards share the server's cache, so only one shard warms it.
     let is_first_shard = run.plan.shard.is_none_or(|shard| shard.index == 0);
     let primed = if is_first_shard {
         checked_server.prime(&workload, run.progress)?
@@ -180,8 +181,8 @@ fn salt_for(attempt: Attempt, salt: &str) -> String {
     }
 }
 
-/// A cell must be of the same server as the earlier ones of its curve. If it is not, the run is
-/// refused; or, once there is work to lose, the cell fails.
+/// Checks that the server is the same as for the earlier cells of the curve. If it is not, the run is
+/// refused. If the run has already sent load, only the cell fails.
 pub fn change_of_server(visit: &Visit, cell: &Cell, server: &Identity) -> Result<Option<Obstacle>> {
     let run_state = visit.run.run_state();
     let Some(change) = run_state.identity_check.change(cell, visit.target, server) else {
@@ -203,14 +204,14 @@ fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
         if ahead.is_negative() || run.interrupt.is_raised() {
             return Err((CellStatus::Failed, engine::late(span.as_nanos() as Nanos)));
         }
-        if span <= LEAD {
+        if span <= CONNECT_AHEAD {
             return Ok(now + span.as_nanos() as Nanos);
         }
-        std::thread::sleep((span - LEAD).min(LOOK_EVERY));
+        std::thread::sleep((span - CONNECT_AHEAD).min(POLL_INTERVAL));
     }
 }
 
-/// Sends the load, saves its records and samples, and enters the outcome in `file`.
+/// Sends the load, saves its records and samples, and writes the outcome into `file`.
 fn send_load(
     visit: &Visit,
     checked_server: &CheckedServer,
@@ -228,7 +229,7 @@ fn send_load(
     let scrape = || reader.around_cell();
     let kind = kinds::of(&file.server);
     let before = scrape();
-    // With `--cancel`, what the server does after a hang-up is the very question.
+    // With `--cancel`, the server's reaction to a cancellation is what the cell measures.
     let may_cancel =
         setup.cell.work.cancel.is_none() && cancellation::is_safe(kind, before.as_ref());
     let context = attempt.context(&setup.cell.load, &scenario.goals.slo, may_cancel);
@@ -238,23 +239,29 @@ fn send_load(
         recorder.add_opening_reading(before.clone())?;
     }
     let (ending, account) = std::thread::scope(|scope| {
-        // Only while measuring, or a server started from this thread would inherit the client's CPUs.
+        // Pin only while measuring. Otherwise a server started from this thread would inherit the client's
+        // CPUs.
         let _pinned = pin(scenario)?;
         let metrics = before.is_some().then(|| pages.clone());
         let period = scenario.telemetry.period.0;
         let sampler = Sampler::start(scope, metrics, checked_server.gpus.as_ref(), period);
         recorder.run_engine(&setup, sampler)
     })?;
-    // What the streams held would otherwise still be resident while the analysis adds to it.
+    // Release the streams' memory now. Otherwise it would still be resident when the analysis allocates more.
     mimalloc::collect(true);
     if recorder.cancelled() {
-        let most = account.wall_us * MICROSECOND;
-        let waited =
-            cancellation::wait_until_freed(kind, before.as_ref(), most, scrape, setup.interrupt);
+        let max_wait = account.wall_us * MICROSECOND;
+        let waited = cancellation::wait_until_freed(
+            kind,
+            before.as_ref(),
+            max_wait,
+            scrape,
+            setup.interrupt,
+        );
         recorder.note_freed(waited);
     }
     if let Some(before) = &before
-        && let Some(after) = settled(before, recorder.output_tokens(), scrape)
+        && let Some(after) = settled_reading(before, recorder.output_tokens(), scrape)
     {
         recorder.add_closing_reading(after)?;
     }
@@ -286,9 +293,9 @@ pub fn engine_setup<'a>(
     })
 }
 
-/// The engine's figures after a cell, once they count the `tokens` that we received or have had
-/// their time to.
-fn settled(
+/// Reads the engine's metrics after a cell. It retries until they include the `tokens` that we received, or
+/// until all the pauses have passed.
+fn settled_reading(
     before: &EngineReading,
     tokens: u64,
     scrape: impl Fn() -> Option<EngineReading>,
@@ -309,7 +316,7 @@ fn settled(
     Some(after)
 }
 
-/// If the server that we started has ended or run out of memory, that is the cell's outcome.
+/// If a server that we started has exited or run out of memory, records that as the cell's outcome.
 fn note_death(process: &mut Process, file: &mut CellFile) {
     let is_suspect = match file.status {
         CellStatus::Failed => true,

@@ -1,5 +1,5 @@
-//! A whole run: opening its folder, visiting each scenario's servers in turn, and ending it so that
-//! it can be read or resumed.
+//! Executes a whole run. It opens the folder, measures each scenario's servers in turn, and leaves the folder
+//! ready to be read or resumed.
 
 mod barrier;
 mod cancellation;
@@ -56,7 +56,7 @@ pub enum Destination<'a> {
     Resume { path: &'a Path, retry_failed: bool },
 }
 
-/// Measures every cell of the plan that is not finished. `command` is only for the record.
+/// Measures every cell of the plan that is not finished. `command` is only saved, and not executed.
 pub fn run(
     plan: &Plan,
     out: Destination,
@@ -90,7 +90,7 @@ pub fn run(
             Ok(Finished { results, folder, refusals: run_state.refusals })
         }
         Err(error) if run_state.has_sent_load => {
-            // If this fails as well, the first error is still the one to tell.
+            // If this fails too, the first error is still the error to report.
             let _ = run_state.finish();
             Err(resumable(error, plan, &folder))
         }
@@ -110,10 +110,10 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Visits the scenario's servers at once, each on a thread.
+    /// Measures the scenario's servers at the same time, each on its own thread.
     fn scenario(&self, scenario: &Scenario, inputs: &ScenarioInputs, turn: usize) -> Result<()> {
         let barrier = Barrier::default();
-        // All join before any starts, or the first could pass the barrier alone.
+        // All parties join before any thread starts. Otherwise the first thread could pass the barrier alone.
         let parties: Vec<_> = scenario.targets.iter().map(|_| barrier.join()).collect();
         std::thread::scope(|scope| {
             let mut threads = Vec::new();
@@ -141,8 +141,8 @@ impl Destination<'_> {
     }
 }
 
-/// Reads every file and tries every limit, so that nothing of the kind fails hours into a run.
-/// Returns the inputs of each scenario, in order.
+/// Reads every input file and checks every system limit, so that none of them fails hours into a run. Returns
+/// the inputs of each scenario, in order.
 fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<ScenarioInputs>> {
     let mut input_cache = InputCache::default();
     let mut inputs = Vec::new();
@@ -153,7 +153,7 @@ fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<ScenarioInputs>
         }
         file_limit::make(scenario, plan.shard.map_or(1, |shard| shard.count))?;
         scenario.targets[0].trust.check()?;
-        // Only to see that it can be done: it is undone at once.
+        // This only tests that pinning works. It is undone immediately.
         pin(scenario)?;
         inputs.push(input_cache.read(scenario, &|note| progress.notice(note))?);
     }
@@ -180,14 +180,14 @@ fn new_file(plan: &Plan, command: &[String], salt: &str) -> RunFile {
     }
 }
 
-/// Gives the folder up, and returns the error to tell.
+/// Releases the folder if it holds no measurements, and returns the error to report.
 fn abandon(error: anyhow::Error, plan: &Plan, folder: &Folder) -> anyhow::Error {
     folder.abandon();
     if error.is::<CannotWrite>() { resumable(error, plan, folder) } else { error }
 }
 
-/// The error that ended a run, with the way to go on. It does not count as bad usage, whose exit
-/// code says that no load was sent.
+/// Adds instructions for resuming to the error that ended a run. The result is not a usage error, because
+/// that exit code means that no load was sent.
 fn resumable(error: anyhow::Error, plan: &Plan, folder: &Folder) -> anyhow::Error {
     let path = folder.path.display();
     if plan.timetable.is_some() {

@@ -1,4 +1,4 @@
-//! Saving a cell's records and samples as they come, and telling from them whether it succeeded.
+//! Saves a cell's records and samples as they arrive, and decides from them whether the cell succeeded.
 
 use super::run::Run;
 use super::stop::StopRule;
@@ -26,9 +26,9 @@ pub struct Recorder<'a> {
     file: &'a mut CellFile,
     records: LineWriter,
     samples: LineWriter,
-    /// There is one only while the engine runs.
+    /// None unless the engine is running.
     sampler: Option<Sampler>,
-    /// The latest of each kind.
+    /// The latest engine reading and the latest GPU readings.
     readings: Sample,
     agreed_start: Option<Timestamp>,
     /// The cell's start, on the monotonic clock.
@@ -38,13 +38,13 @@ pub struct Recorder<'a> {
     so_far: RecordsSoFar,
 }
 
-/// What the records say of the cell as a whole.
+/// Totals over the cell's records so far.
 #[derive(Default)]
 struct RecordsSoFar {
     measured_jobs: u64,
     measured_ok: u64,
     measured_failed: u64,
-    /// Of successful requests, warm-up included.
+    /// The output tokens of successful requests, including the warm-up.
     output_tokens: u64,
     /// Whether any request had a token, or succeeded.
     has_output: bool,
@@ -79,7 +79,7 @@ impl<'a> Recorder<'a> {
         self.samples.append(&Sample { engine: Some(reading), ..Sample::default() })
     }
 
-    /// Runs the cell, saving what it and the sampler produce. The sampler ends with it.
+    /// Runs the cell, and saves its records and samples. The sampler stops when the cell ends.
     pub fn run_engine(
         &mut self,
         setup: &engine::Setup,
@@ -107,7 +107,7 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    /// What the cell shows of how long it will go on.
+    /// Estimates the cell's remaining time from its own progress. None if there is no estimate yet.
     fn seconds_left(&self, live: &Live) -> Option<f64> {
         let load = &self.file.settings.load;
         let elapsed = time::seconds(live.elapsed);
@@ -117,16 +117,16 @@ impl<'a> Recorder<'a> {
         let warmups = live.warmups as f64 / self.file.settings.work.mean_turns();
         let jobs_left = jobs.filter(|_| ended > 0.0).map(|all| all as f64 - ended);
         let by_count = jobs_left.and_then(|left| ratio(elapsed * left, warmups + ended));
-        let by_precision =
+        let by_stop_rule =
             self.stop_rule.as_ref().and_then(|stop_rule| stop_rule.seconds_left(elapsed));
-        [by_time, by_count, by_precision]
+        [by_time, by_count, by_stop_rule]
             .into_iter()
             .flatten()
             .reduce(f64::min)
             .map(|left| left.max(0.0))
     }
 
-    /// Whether it hung up on its cool-down, or on requests that `--cancel` chose.
+    /// Whether any request was cancelled, either in the cool-down or by `--cancel`.
     pub fn cancelled(&self) -> bool {
         self.so_far.cancelled
     }
@@ -135,12 +135,12 @@ impl<'a> Recorder<'a> {
         self.file.freed_after_us = Some(time::micros(after));
     }
 
-    /// Of successful requests, warm-up included.
+    /// The output tokens of successful requests, including the warm-up.
     pub fn output_tokens(&self) -> u64 {
         self.so_far.output_tokens
     }
 
-    /// Saves the server's figures from after the cell. With them its counters cover the whole of it.
+    /// Saves the server's metrics from after the cell. With this reading, the counters cover the whole cell.
     pub fn add_closing_reading(&mut self, reading: EngineReading) -> Result<()> {
         let at_us = time::micros(clock::now().saturating_sub(self.origin));
         self.samples.append(&Sample { at_us, engine: Some(reading), ..Sample::default() })?;
@@ -148,7 +148,7 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    /// Enters the outcome in the cell's file, which the caller is to save.
+    /// Writes the outcome into the cell's file. The caller must save the file.
     pub fn finish(mut self, ending: Ending, account: Account) -> Result<()> {
         self.samples.flush()?;
         let (status, mut error) = match ending {
@@ -235,7 +235,7 @@ impl RecordsSoFar {
         self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
     }
 
-    /// Of a cell that ran to its end, and made this many records.
+    /// The outcome of a cell that ran to its end. `records` is the number of records that it made.
     fn outcome(self, records: u64) -> (CellStatus, Option<Failure>) {
         if self.measured_failed > self.measured_ok {
             return (CellStatus::Failed, self.latest_failure);
@@ -248,7 +248,7 @@ impl RecordsSoFar {
     }
 }
 
-/// Takes the secrets out of all that the server wrote.
+/// Removes the secrets from all the text that the server sent.
 fn scrub(record: &mut Record, secrets: &Secrets) {
     if let Some(failure) = &mut record.error {
         failure.message = secrets.scrub(&failure.message);

@@ -1,4 +1,4 @@
-//! `--resume`: which cells of a folder stand, and whether the plan and the server are still theirs.
+//! `--resume`: which cells of a folder are kept, and whether the plan and the server still match them.
 
 use super::identity_check::IdentityCheck;
 use crate::error::{require, usage};
@@ -19,12 +19,12 @@ use anyhow::Result;
 use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
 
-/// The setup of each cell of the plan, by its id. It is None in a scenario that is not selected,
-/// whose files were not read.
+/// The setup of each cell of the plan, by cell id. The setup is None in a scenario that is not selected,
+/// because its files were not read.
 #[derive(Default)]
 struct PlannedSetups {
     of_sweeps: HashMap<String, Option<Setup>>,
-    /// Only the cell that each search starts at can be known beforehand.
+    /// Only the first cell of each search is known in advance.
     of_searches: HashMap<String, Option<Setup>>,
 }
 
@@ -34,7 +34,7 @@ struct Setup {
     session_headers: Vec<String>,
 }
 
-/// A hash of what shapes a cell's figures without being in its settings.
+/// A hash of everything that affects a cell's figures but is not in its settings.
 pub fn setup(plan: &Plan, scenario: &Scenario, target: &Target, inputs: &Inputs) -> String {
     let server = match &target.location {
         Location::Url(address) => address.to_string(),
@@ -61,12 +61,12 @@ pub fn finished(
         planned.check(cell)?;
     }
     cells.retain(|cell| {
-        let stands = match cell.status {
+        let is_kept = match cell.status {
             CellStatus::Ok => true,
             CellStatus::Interrupted => false,
             _ => !retry_failed,
         };
-        stands || planned.is_unselected(cell)
+        is_kept || planned.is_unselected(cell)
     });
     Ok(cells)
 }
@@ -129,12 +129,12 @@ impl PlannedSetups {
     }
 }
 
-/// The id of the cell at the start of the search that would come to this one.
+/// The id of the first cell of the search that would lead to this cell.
 fn search_start(cell: &Cell) -> String {
     Cell { repeat: 0, load: cell.load.at_level(1.0), ..cell.clone() }.id()
 }
 
-/// The `run.json` of a run that goes on from an earlier one.
+/// The `run.json` of a run that continues an earlier run.
 pub fn continued(earlier: RunFile, now: RunFile, finished: &[CellFile]) -> RunFile {
     let mut cells = now.cells;
     let planned: HashSet<String> = cells.iter().map(|cell| cell.id.clone()).collect();
@@ -147,7 +147,7 @@ pub fn continued(earlier: RunFile, now: RunFile, finished: &[CellFile]) -> RunFi
     file
 }
 
-/// Gives finished cells the plan's goals, so that all of a curve is held to one SLO.
+/// Gives finished cells the plan's goals, so that all cells of a curve are judged by the same SLO.
 pub fn update_goals(plan: &Plan, folder: &Folder, finished: &mut [CellFile]) -> Result<()> {
     let mut goals = HashMap::new();
     for scenario in plan.selected() {
@@ -164,12 +164,12 @@ pub fn update_goals(plan: &Plan, folder: &Folder, finished: &mut [CellFile]) -> 
     Ok(())
 }
 
-/// Asks each running server that has both finished cells and cells to come what it is now. Every
-/// cell is held to the same when its turn comes, but by then others may have been sent.
+/// Checks the identity of each running server that has both finished cells and remaining cells. Every cell
+/// repeats this check when it starts, but by then other cells may have sent load.
 pub fn check_servers(plan: &Plan, finished: &[CellFile], interrupt: &Interrupt) -> Result<()> {
     let identity_check = IdentityCheck::of(finished);
     let done: HashSet<&String> = finished.iter().map(|cell| &cell.id).collect();
-    // Only running a search shows whether it has cells to come.
+    // Only running a search shows whether it has cells left.
     for scenario in plan.selected().filter(|scenario| scenario.search.is_none()) {
         for target in &scenario.targets {
             let mut cells = scenario.cells_for(target);
@@ -182,7 +182,7 @@ pub fn check_servers(plan: &Plan, finished: &[CellFile], interrupt: &Interrupt) 
                 let cell = same_model[0];
                 let client =
                     checked_server.client.with_headers(Subject::of(&cell.work, target).headers());
-                // One that cannot be reached is left to the check, which may wait for it.
+                // An unreachable server is left to the later server check, which may wait for it.
                 if let Ok(now) = discovery::identify(&client, target, cell.work.first_model())
                     && let Some(change) = identity_check.change(cell, target, &now)
                 {

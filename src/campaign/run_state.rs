@@ -1,4 +1,4 @@
-//! The state of a run that its threads share, and keeping the output folder in step with it.
+//! The state that a run's threads share. It keeps the output folder up to date.
 
 use super::identity_check::IdentityCheck;
 use crate::analysis::saved::analyse;
@@ -20,46 +20,47 @@ use itertools::Itertools;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-/// A run that goes this long between saves can afford another, and someone may be watching it.
+/// A file is saved again after this long. That costs little, and someone may be watching the folder.
 const LONGEST_UNSAVED: Nanos = 300 * SECOND;
 
 pub struct RunState {
     folder: Folder,
     file: RunFile,
-    /// By id.
+    /// The cells that have ended, by id.
     cells: HashMap<String, EndedCell>,
     pub identity_check: IdentityCheck,
     /// The checks that failed, and where each is saved.
     pub refusals: Vec<(Check, PathBuf)>,
     /// How many cells have begun.
     begun: usize,
-    /// By this process. From then on, no trouble is a reason to give the run up if it can go on.
+    /// Whether this process has sent load. After that, the run continues past any problem that it can
+    /// survive.
     pub has_sent_load: bool,
-    /// The number of the latest folder of a server.
+    /// The number of the latest server folder.
     last_server: usize,
-    /// By this process.
+    /// The number of servers that this process has checked.
     servers_checked: usize,
     results_saved: Checkpoint,
     file_saved: Checkpoint,
 }
 
 struct EndedCell {
-    /// Its place in the run's order.
+    /// The cell's position in the run's order.
     position: usize,
     result: CellResult,
 }
 
-/// When to save a file that is written whole and grows with the run. Saving it each time that it
-/// has doubled costs twice its final size in all, where saving each addition would cost its square.
+/// Decides when to save a file that grows with the run and is always written whole. Saving whenever it has
+/// doubled writes twice its final size in total. Saving after each addition would have quadratic cost.
 struct Checkpoint {
     entries: usize,
     at: Nanos,
 }
 
 impl RunState {
-    /// `finished` are the cells that stand from before the run was resumed.
+    /// `finished` are the cells that are kept from before the run was resumed.
     pub fn open(folder: Folder, file: RunFile, finished: &[CellFile]) -> Result<Self> {
-        // From here on, a kill leaves a folder that says what it was for.
+        // From here on, a killed run leaves a folder that records its plan.
         folder.write_json("run.json", &file)?;
         let mut cells = HashMap::new();
         for cell in finished {
@@ -126,8 +127,9 @@ impl RunState {
         self.file.cells.len()
     }
 
-    /// The place in the run's order of a cell that is about to begin. One that is measured again keeps its place.
-    pub fn place_of(&mut self, id: &str) -> usize {
+    /// The position in the run's order of a cell that is about to start. A cell that is measured again keeps
+    /// its position.
+    pub fn position_of(&mut self, id: &str) -> usize {
         if let Some(earlier) = self.cells.get(id) {
             return earlier.position;
         }
@@ -139,7 +141,7 @@ impl RunState {
         self.cells.insert(file.id.clone(), EndedCell { position: file.position, result });
         self.identity_check.add(file);
         self.has_sent_load |= file.started_at.is_some();
-        // Only measuring takes long enough to be worth saving after.
+        // Only a cell that sent load took long enough to be worth a save.
         if file.account.is_some() && self.results_saved.is_due(self.cells.len()) {
             self.folder.write_json("results.json", &self.results())?;
             self.results_saved = Checkpoint::new(self.cells.len());
@@ -147,7 +149,7 @@ impl RunState {
         Ok(())
     }
 
-    /// Adds to a cell that has ended what the speed checks found.
+    /// Adds the result of the speed checks to a cell that has ended.
     pub fn add_speed_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {
         let Some(EndedCell { result, .. }) = self.cells.get_mut(id) else { return Ok(()) };
         result.speed_checks = Some(checks.clone());
@@ -155,7 +157,7 @@ impl RunState {
         self.folder.write_cell(&CellFile { speed_checks: Some(checks), ..self.folder.cell(id)? })
     }
 
-    /// Adds to a cell that has ended what its output check found.
+    /// Adds the result of its output check to a cell that has ended.
     pub fn add_output_check(&mut self, id: &str, check: &OutputCheck) -> Result<()> {
         let Some(EndedCell { result, .. }) = self.cells.get_mut(id) else { return Ok(()) };
         result.output_check = Some(check.clone());
@@ -170,7 +172,7 @@ impl RunState {
         self.folder.clear_cell(id)
     }
 
-    /// In the order of [`Folder::cells`], so that `report` gives the same.
+    /// The cells are in the order of [`Folder::cells`], so that `inferload report` gives the same results.
     fn results(&self) -> Results {
         let mut cells: Vec<_> = self.cells.values().collect();
         cells.sort_by_key(|cell| (cell.position, &cell.result.id));

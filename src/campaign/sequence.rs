@@ -1,7 +1,7 @@
-//! Which cell one server gets next, in a sweep or a search.
+//! Chooses the next cell for one server, in a sweep or a search.
 //!
-//! A cell of no given length counts only if the server had the same speed before it, after it and at the
-//! end of its curve. Otherwise it is measured again. So is a cell that turns out to have been too short
+//! A cell without a given length counts only if the server had the same speed before it, after it and at the
+//! end of its curve. Otherwise the cell is measured again. A cell is also measured again if it was too short
 //! for the server's pauses.
 
 mod output_checks;
@@ -30,9 +30,9 @@ use itertools::Itertools;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rechecks {
     MeasuresAgain,
-    /// Other servers are measured in step with this one.
+    /// The speed is checked, but no cell is repeated, because other servers are measured at the same time.
     ChecksOnly,
-    /// The cells keep to a timetable.
+    /// Nothing is checked or repeated, because the cells follow a timetable.
     None,
 }
 
@@ -54,20 +54,21 @@ pub struct Sequence<'a> {
     scenario: &'a Scenario,
     rechecks: Rechecks,
     watch: SpeedWatch,
-    /// The model that `watch` is of.
+    /// The model whose speed `watch` tracks.
     model: Option<String>,
     /// The pauses in the cells of earlier curves.
     earlier_pauses: Pauses,
-    /// The cells of the curve in hand that count, those that are to be measured again, and how often a
-    /// change of speed has caused that.
+    /// The cells of the current curve that count.
     entries: Vec<Entry>,
+    /// The cells of the current curve that must be measured again.
     outdated: Vec<Entry>,
+    /// The number of speed changes during the current curve.
     changes: usize,
-    /// The id of every cell that has been measured in this curve, once for each time.
+    /// The id of every cell that has been measured in this curve, once for each attempt.
     attempts: Vec<String>,
-    /// How long those took.
+    /// The total duration of those attempts.
     curve_seconds: f64,
-    /// The server's speed keeps changing, so measuring again is of no use.
+    /// Whether the server's speed keeps changing. Measuring again is then useless.
     is_unstable: bool,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    /// Measures each of these cells, or makes the search that starts at it.
+    /// Measures each of these cells. In a search, each cell is the starting point of a search.
     pub fn run(mut self, server: &mut impl Server, cells: &[Cell]) -> Result<()> {
         let is_one_sweep = |a: &Cell, b: &Cell| {
             self.scenario.search.is_none() && a.work == b.work && a.repeat == b.repeat
@@ -132,7 +133,7 @@ impl<'a> Sequence<'a> {
                 break;
             }
         }
-        // A search that has its answer needs no level that it did not come to again.
+        // A finished search discards the outdated levels that it did not measure again.
         if self.scenario.search.is_some()
             && !is_out_of_time
             && !server.is_interrupted()
@@ -159,7 +160,7 @@ impl<'a> Sequence<'a> {
     }
 
     fn next_of_sweep(&self, cells: &[Cell]) -> Option<(Cell, Purpose)> {
-        // Unless some are to be measured again, the cells so far are the first ones.
+        // Unless some cells must be measured again, the measured cells are the first cells of the sweep.
         let skipped =
             if self.outdated.is_empty() && self.changes == 0 { self.entries.len() } else { 0 };
         let is_measured =
@@ -173,37 +174,37 @@ impl<'a> Sequence<'a> {
             return Some((search::cell_at(start, search.most.min(1.0)), Purpose::Explore));
         };
         last.result.started_at.as_ref()?;
-        // Each level gets all its repeats before the search goes on.
+        // Each level gets all its repeats before the search continues.
         for entry in &self.entries {
             let Entry { result, attempt, .. } = entry;
-            let has = |repeat| {
-                let is_it = |other: &Entry| {
+            let has_repeat = |repeat| {
+                let is_that_repeat = |other: &Entry| {
                     other.result.settings.load == result.settings.load
                         && other.result.settings.repeat == repeat
                 };
-                self.entries.iter().any(is_it)
+                self.entries.iter().any(is_that_repeat)
             };
-            if let Some(repeat) = (0..self.scenario.repeats).find(|&repeat| !has(repeat)) {
+            if let Some(repeat) = (0..self.scenario.repeats).find(|&repeat| !has_repeat(repeat)) {
                 return Some((Cell { repeat, ..result.settings.clone() }, attempt.purpose));
             }
         }
         let levels = curve::curves(&self.results()).swap_remove(0).levels;
         let Step { load, purpose } =
             search::next(search, &Aim::of(search, &self.scenario.goals), &levels)?;
-        // A server whose speed keeps changing can confirm nothing.
+        // No level can be confirmed on a server whose speed keeps changing.
         (purpose == Purpose::Explore || !self.is_unstable)
             .then(|| (search::cell_at(start, load), purpose))
     }
 
-    /// The cells of the curve, allowing for all the pauses that have been seen.
+    /// The results of the curve's cells, with verdicts that account for all the pauses seen so far.
     fn results(&self) -> Vec<CellResult> {
         let pauses = Some(self.pauses()).filter(|pauses| pauses.count > 0);
-        let allowing = |entry: &Entry| {
+        let with_pauses = |entry: &Entry| {
             let mut result = CellResult { pauses, ..entry.result.clone() };
             verdicts::conclude(&mut result);
             result
         };
-        let mut results = self.entries.iter().map(allowing).collect_vec();
+        let mut results = self.entries.iter().map(with_pauses).collect_vec();
         verdicts::extend_corruption(&mut results);
         results
     }
@@ -219,7 +220,7 @@ impl<'a> Sequence<'a> {
         let is_checked = cell.load.margin_of_error().is_some()
             && !cell.work.has_own_length()
             && self.rechecks != Rechecks::None;
-        // A level that is confirmed replaces the level that was explored, with all its repeats.
+        // A confirmed level replaces the explored level and all its repeats.
         if self.scenario.search.is_some() && cell.repeat == 0 {
             self.entries.retain(|entry| entry.result.settings.load != cell.load);
         }
@@ -287,14 +288,14 @@ impl<'a> Sequence<'a> {
         if self.watch.check(server, cell)? == Finding::Changed {
             self.recover(server, cell)?;
         }
-        // No cell can be measured again, so the server has to be warm before the first.
+        // No cell can be measured again, so the server must be warm before the first cell.
         if self.rechecks == Rechecks::ChecksOnly && !self.is_unstable {
             self.is_unstable = !self.watch.settle(server, cell)?;
         }
         Ok(())
     }
 
-    /// Ends a curve by watching the server. Returns whether some cells are to be measured again.
+    /// Watches the server's speed at the end of a curve. Returns whether some cells must be measured again.
     fn finds_more_to_do(&mut self, server: &mut impl Server, cell: &Cell) -> Result<bool> {
         if self.is_unstable
             || self.entries.iter().all(|entry| matches!(entry.speed, Speed::Unchecked))
@@ -311,11 +312,11 @@ impl<'a> Sequence<'a> {
             let fails_when_idle = self.watch.fails_when_idle;
             let needs_longer = |entry: &mut Entry| {
                 let result = results.next().expect("there is one for each entry");
-                let had_its_chance =
+                let is_final =
                     entry.attempt.number >= MOST_CHANGES || matches!(entry.speed, Speed::Unchecked);
-                !had_its_chance
+                !is_final
                     && result.purpose != Some(Purpose::Explore)
-                    && (suffers_from(pauses, &result)
+                    && (needs_longer_for_pauses(pauses, &result)
                         || (fails_when_idle
                             && !entry.attempt.fails_when_idle
                             && may_hide_failures(&result)))
@@ -332,7 +333,8 @@ impl<'a> Sequence<'a> {
         Ok(self.entries.len() < count)
     }
 
-    /// After a change of speed: waits for the server to settle, and drops the cells of other speeds.
+    /// Handles a change of speed. Waits for the server to settle, and marks the cells that were measured at
+    /// another speed as outdated.
     fn recover(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
         if self.is_unstable || self.rechecks != Rechecks::MeasuresAgain {
             return Ok(());
@@ -344,7 +346,7 @@ impl<'a> Sequence<'a> {
             return Ok(());
         }
         let watch = &self.watch;
-        // A search starts again from the levels that are left, and could not go on from a failed one.
+        // A search restarts from the remaining levels, and it cannot continue from a failed cell.
         let is_a_search = self.scenario.search.is_some();
         let is_stale = |entry: &mut Entry| {
             !entry.is_current(watch) || (is_a_search && entry.result.status != CellStatus::Ok)
@@ -356,7 +358,8 @@ impl<'a> Sequence<'a> {
         self.outdate(server, stale)
     }
 
-    /// These cells keep their results, with a mark that survives a kill, until they are begun again.
+    /// Marks cells as outdated. They keep their results until they start again. The mark is saved, so it
+    /// survives a kill.
     fn outdate(&mut self, server: &mut impl Server, entries: Vec<Entry>) -> Result<()> {
         for entry in entries {
             self.save_checks_of(server, &entry)?;
@@ -395,8 +398,8 @@ impl Entry {
     }
 }
 
-/// Whether allowing for these pauses leaves the cell short of what was asked.
-fn suffers_from(pauses: Pauses, cell: &CellResult) -> bool {
+/// Whether the cell misses its margin of error or a verdict once these pauses are accounted for.
+fn needs_longer_for_pauses(pauses: Pauses, cell: &CellResult) -> bool {
     let has_open_verdict =
         cell.estimates.verdicts().any(|verdict| verdict.why_inconclusive() == Some(Reason::Pauses));
     is_too_short_for(pauses, &cell.own_estimates)

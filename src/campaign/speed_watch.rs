@@ -1,7 +1,7 @@
-//! Checking, between cells, that a server's speed stays the same and that it does not pause.
+//! Checks between cells that a server's speed stays the same, and that the server does not pause.
 //!
-//! A check sends one short request again and again, alone. Measuring a whole level again would take
-//! minutes at a high load, and its lengths and arrivals would hide a change in their noise.
+//! A check sends one short request repeatedly, with no other load. Measuring a whole level again would take
+//! minutes at a high load, and the noise from its lengths and arrivals would hide a change.
 
 use super::server::Server;
 use crate::analysis::pauses::pause_in;
@@ -23,17 +23,17 @@ pub enum Finding {
     CheckFailed,
 }
 
-/// A speed is the logarithm of a check's tokens per second.
+/// Tracks a server's speed. Every speed here is the logarithm of a check's tokens per second.
 #[derive(Default)]
 pub struct SpeedWatch {
-    /// The server's speed now, and the time since which it has had that speed.
+    /// The server's current speed, and the time in seconds at which that speed began.
     current: Option<(Mean, f64)>,
-    /// Each speed that it has had. Of several changes in one direction, only the last is kept.
+    /// Each speed that the server has had. Of several changes in the same direction, only the last is kept.
     history: Vec<f64>,
     pub pauses: Pauses,
-    /// Whether the server has failed a request of a check, and answered others.
+    /// Whether the server failed some requests of a check, and answered others.
     pub fails_when_idle: bool,
-    /// Whether it has had its present speed for long enough.
+    /// Whether the server has kept its current speed for long enough.
     is_watched: bool,
 }
 
@@ -42,7 +42,7 @@ impl SpeedWatch {
         self.current.map(|(speed, _)| speed)
     }
 
-    /// Whether a speed that the server had earlier is the one that it has now.
+    /// Whether an earlier speed is the same as the current speed, within the cell's tolerance.
     pub fn is_current(&self, earlier: Mean, cell: &Cell) -> bool {
         self.speed().is_none_or(|now| !is_a_change(now.minus(earlier), cell.load.smallest_change()))
     }
@@ -52,24 +52,26 @@ impl SpeedWatch {
         SpeedChecks { speeds, is_current: is_current && self.is_watched, pauses: self.pauses }
     }
 
-    /// Begins another curve, which the earlier changes do not affect.
+    /// Clears the history for a new curve, which earlier changes do not affect.
     pub fn forget_changes(&mut self) {
         self.history = Vec::from_iter(self.speed().map(|speed| speed.value));
     }
 
-    /// Whether the server has become faster again after slowing down. Its speed then depends on its load
-    /// or on the time, and no level that is measured again would be any more right.
+    /// Whether the server has become faster again after slowing down. Its speed then depends on its load or
+    /// on the time, so measuring a level again would not be more accurate.
     pub fn has_recovered(&self) -> bool {
         self.history.windows(3).any(|speeds| speeds[1] < speeds[0].min(speeds[2]))
     }
 
-    /// Notes a slowdown, as a logarithm, that a cell met and that was over before the next check.
+    /// Records a slowdown that happened during a cell and ended before the next check. `change` is a
+    /// logarithm.
     pub fn note_passing_change(&mut self, change: f64) {
         self.history
             .extend(self.speed().into_iter().flat_map(|now| [now.value + change, now.value]));
     }
 
-    /// A change counts only if a second check finds it too, as any machine has slow moments.
+    /// Checks the speed. A change counts only if a second check confirms it, because any machine has slow
+    /// moments.
     pub fn check(&mut self, server: &mut impl Server, cell: &Cell) -> Result<Finding> {
         let start = server.now();
         let Some(speed) = self.measure(server, cell)? else { return Ok(Finding::CheckFailed) };
@@ -88,7 +90,8 @@ impl SpeedWatch {
         Ok(Finding::Changed)
     }
 
-    /// With an explicit `--warmup`, the user has said how long the server needs.
+    /// How much longer the speed must stay the same. With an explicit `--warmup` it is 0, because the user
+    /// has said how long the server needs.
     fn seconds_to_watch(&self, server: &impl Server, cell: &Cell) -> f64 {
         let current = self.current.filter(|_| cell.load.warmup.is_none());
         current.map_or(0.0, |(_, since)| WATCH_SECONDS - (server.now() - since))
@@ -110,7 +113,7 @@ impl SpeedWatch {
         Ok(Finding::Same)
     }
 
-    /// Waits until the server's speed has stopped changing. Returns false if it does not.
+    /// Waits until the server's speed has stopped changing. Returns false if it keeps changing.
     pub fn settle(&mut self, server: &mut impl Server, cell: &Cell) -> Result<bool> {
         let give_up_at = server.now() + MOST_CHANGES as f64 * WATCH_SECONDS;
         while server.now() < give_up_at && !self.has_recovered() {
@@ -151,7 +154,7 @@ impl SpeedWatch {
         for reply in &replies {
             let pause = pause_in(reply.longest_silence, usual_silence);
             self.pauses = self.pauses.plus(pause.map(Pauses::one).unwrap_or_default());
-            // In a quicker reply than this, the smallest change would be under the clock's resolution.
+            // In a faster reply than this, the smallest change would be below the timing resolution.
             let seconds = (reply.seconds - pause.unwrap_or(0.0)).max(RESOLUTION / SMALLEST_CHANGE);
             speeds.push(f64::from(reply.tokens.max(1)) / seconds);
         }

@@ -1,4 +1,4 @@
-//! One scenario on one server: what measuring a cell and checking its output both need to know.
+//! One scenario on one server. This is the context for measuring a cell and for checking its output.
 
 use super::barrier::Party;
 use super::run::Run;
@@ -14,9 +14,9 @@ pub struct Visit<'a> {
     pub inputs: &'a ScenarioInputs,
     pub target: &'a Target,
     pub party: Party<'a>,
-    /// The target's place among the servers that are measured at once.
+    /// The target's index among the servers that are measured at the same time.
     pub number: usize,
-    /// The next cell's place in the timetable.
+    /// The next cell's index in the timetable.
     turn: usize,
     /// The cell that ended last.
     pub latest: Option<CellResult>,
@@ -35,12 +35,13 @@ impl<'a> Visit<'a> {
         Self { run, scenario, inputs, target, party, number, turn, latest: None }
     }
 
-    /// When the next cell is to begin, if the run keeps to a timetable.
+    /// When the next cell must start. None unless the run follows a timetable.
     pub fn agreed_start(&self) -> Option<Timestamp> {
         self.run.plan.timetable.map(|timetable| timetable.of(self.turn))
     }
 
-    /// Of the servers that are measured at once, only the first does.
+    /// Whether this server shows progress. If several servers are measured at the same time, only the first
+    /// does.
     pub fn shows_progress(&self) -> bool {
         self.number == 0
     }
@@ -51,7 +52,7 @@ impl<'a> Visit<'a> {
         }
     }
 
-    /// Moves on from a cell that has ended.
+    /// Records that a cell has ended, and advances the timetable.
     pub fn follow_up(&mut self, result: &CellResult) {
         self.latest = Some(result.clone());
         self.turn += 1;

@@ -1,7 +1,7 @@
-//! What a server replies to one language's first probe at concurrency 1.
+//! A server's reply to the first probe of one language, at concurrency 1.
 //!
-//! A server that copies the passage then gets another passage in each probe. Any other server gets the same
-//! probe each time, so that one reference serves for all.
+//! If the server copies the passage, each later probe has a different passage. Otherwise every probe is the
+//! same, so that one reference is enough for all of them.
 
 use super::prober::{ProbeReply, Prober};
 use crate::analysis::divergence;
@@ -10,7 +10,7 @@ use crate::model::output_check::Language;
 use crate::model::outputs::Said;
 use crate::workload::probes::Probe;
 
-/// A model that reasons whatever it is told gets this many more tokens for that, or half of its context.
+/// A model whose reasoning cannot be turned off gets this many extra tokens, up to half of its context.
 const TOKENS_FOR_REASONING: u32 = 2048;
 
 /// A first reply of this many tokens shows whether the model copies.
@@ -19,30 +19,30 @@ const FIRST_TOKENS: u32 = 64;
 pub struct Baseline {
     probe: Probe,
     pub reply: ProbeReply,
-    /// The limit on that reply's answer.
+    /// The token limit for the answer in `reply`, excluding reasoning.
     tokens: u32,
     /// Every probe's limit is higher by this many tokens.
     reasoning_tokens: u32,
-    /// The context that is left for a probe and its answer.
-    room: Option<u64>,
+    /// The tokens of context that are left for a probe and its answer. None if the context is unknown.
+    available_context: Option<u64>,
 }
 
 impl Baseline {
-    /// `longest` is the limit on the longest replies that it is to serve for.
+    /// `longest` is the token limit of the longest replies that will be compared with this baseline.
     pub fn new(prober: &mut impl Prober, language: Language, longest: u32) -> Result<Self, String> {
         let context = prober.context();
-        let mut spec = |tokens: u32, reasoning_tokens: u32| {
-            let room = context.map(|context| context - u64::from(reasoning_tokens));
-            let probe = Probe::new(language, 0, longest, room);
+        let mut send_probe = |tokens: u32, reasoning_tokens: u32| {
+            let available_context = context.map(|context| context - u64::from(reasoning_tokens));
+            let probe = Probe::new(language, 0, longest, available_context);
             let reply = prober.ask_alone(&probe, tokens + reasoning_tokens)?;
-            Ok::<_, String>(Self { probe, reply, tokens, reasoning_tokens, room })
+            Ok::<_, String>(Self { probe, reply, tokens, reasoning_tokens, available_context })
         };
-        let first = spec(longest.min(FIRST_TOKENS), 0)?;
+        let first = send_probe(longest.min(FIRST_TOKENS), 0)?;
         if first.reply.has_reasoned {
             let half_the_context = context.unwrap_or(u64::MAX) / 2;
-            spec(longest, half_the_context.min(TOKENS_FOR_REASONING.into()) as u32)
+            send_probe(longest, half_the_context.min(TOKENS_FOR_REASONING.into()) as u32)
         } else if first.tokens < longest && !first.is_a_copy() {
-            spec(longest, 0)
+            send_probe(longest, 0)
         } else {
             Ok(first)
         }
@@ -52,10 +52,11 @@ impl Baseline {
         is_a_copy(&self.reply.said, &self.probe.passage)
     }
 
-    /// The probe of this number for an answer of so many tokens, and its limit.
+    /// Returns probe number `number` for an answer of `tokens` tokens, and its token limit including
+    /// reasoning.
     pub fn probe_like_it(&self, number: u64, tokens: u32) -> (Probe, u32) {
         let probe = if self.is_a_copy() {
-            Probe::new(self.probe.language, number, tokens, self.room)
+            Probe::new(self.probe.language, number, tokens, self.available_context)
         } else {
             self.probe.clone()
         };
@@ -68,7 +69,8 @@ impl Baseline {
         Ok(divergence::place(&self.reply.said, &again.said).is_none())
     }
 
-    /// A reply with under half of the text that its limit allows has lost tokens, whatever its finish reason.
+    /// Corrects a reply's finish reason. A reply with less than half of the text expected at its limit has
+    /// lost tokens, whatever the server reports.
     pub fn with_true_ending(&self, mut reply: ProbeReply, limit: u32) -> ProbeReply {
         let bytes = self.reply.said.text.len().min(self.probe.passage.len());
         let usual_bytes =
@@ -79,7 +81,7 @@ impl Baseline {
         reply
     }
 
-    /// What the server is expected to reply to one of this language's probes.
+    /// The reply that the server is expected to give to a probe in this language.
     pub fn usual_reply(&self, probe: &Probe) -> ProbeReply {
         if !self.is_a_copy() {
             return self.reply.clone();

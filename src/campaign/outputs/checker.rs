@@ -1,4 +1,4 @@
-//! The steps of an output check, for a real server and for the truth harness's model of one.
+//! The steps of an output check. They run against a real server, or against the truth harness's model server.
 
 use super::baseline::Baseline;
 use super::judge::{Case, Judge};
@@ -29,12 +29,12 @@ pub struct Divergent {
 /// Checks the levels of one workload on one server.
 pub struct Checker {
     baselines: Vec<Baseline>,
-    /// How many probes have been made, so that no two are alike.
-    made: u64,
+    /// The number of probes made so far. It makes each probe unique.
+    probes_made: u64,
 }
 
 impl Checker {
-    /// Gets the references, for replies of up to so many tokens. The error says why no level can be checked.
+    /// Gets the references for replies of up to `tokens` tokens. An error says why no level can be checked.
     pub fn new(prober: &mut impl Prober, tokens: u32) -> Result<Self, String> {
         let mut baselines = Vec::new();
         for language in Language::ALL {
@@ -43,24 +43,24 @@ impl Checker {
                 baseline.map_err(|error| format!("a probe failed at concurrency 1: {error}"))?,
             );
         }
-        // A small model may have nothing to say in one of the languages.
+        // A small model may give no usable reply in one of the languages.
         baselines.retain(|baseline| !is_degenerate(&baseline.reply.said));
         if baselines.is_empty() {
             return Err(
                 "even at concurrency 1, the replies are empty or repeat one character".to_owned()
             );
         }
-        Ok(Self { baselines, made: 0 })
+        Ok(Self { baselines, probes_made: 0 })
     }
 
-    /// Returns the check, with all of the text of each reply that diverged.
+    /// Returns the check, and the full text of each reply that diverged.
     pub fn check(
         &mut self,
         prober: &mut impl Prober,
         load: CheckLoad,
     ) -> Result<(OutputCheck, Vec<Divergent>)> {
         let probes =
-            (0..load.probes as usize).map(|place| self.next_probe(place, load)).collect_vec();
+            (0..load.probes as usize).map(|index| self.next_probe(index, load)).collect_vec();
         let outcomes = prober.ask_under_load(load, &probes)?;
 
         let codes = probes.iter().map(|(probe, _)| probe.code.as_str()).unique().collect_vec();
@@ -85,14 +85,14 @@ impl Checker {
                 Some(Ok(reply)) => cases.push(judge.open(baseline, probe, *limit, reply)),
             }
         }
-        // There are few confirmations, so the worst replies get them.
+        // The number of confirmations is limited, so the worst replies go first.
         cases.sort_by_key(|case| Reverse(case.finding));
         let mut divergent = Vec::new();
         for mut case in cases {
             judge.confirm(&mut case);
             divergent.extend(count(&mut check, case));
         }
-        let trouble = match (judge.error, error) {
+        let why_incomplete = match (judge.error, error) {
             (Some(error), _) => {
                 Some(format!("a probe failed at concurrency 1 after the load: {error}"))
             }
@@ -105,13 +105,14 @@ impl Checker {
             (None, Some(error)) => Some(format!("{} probes failed: {error}", check.failed)),
             (None, None) => Some(format!("only {} probes were answered in time", check.probes)),
         };
-        conclude(&mut check, trouble, self.baselines.iter().all(Baseline::is_a_copy));
+        conclude(&mut check, why_incomplete, self.baselines.iter().all(Baseline::is_a_copy));
         Ok((check, divergent))
     }
 
-    fn next_probe(&mut self, place: usize, load: CheckLoad) -> (Probe, u32) {
-        self.made += 1;
-        self.baselines[place % self.baselines.len()].probe_like_it(self.made, load.reply_tokens)
+    fn next_probe(&mut self, index: usize, load: CheckLoad) -> (Probe, u32) {
+        self.probes_made += 1;
+        self.baselines[index % self.baselines.len()]
+            .probe_like_it(self.probes_made, load.reply_tokens)
     }
 }
 
@@ -144,14 +145,15 @@ fn example(damage: Damage, language: Language, texts: [&str; 2]) -> BadReply {
     BadReply { damage, language, shared, reference, reply }
 }
 
-/// `trouble` is what kept the check from being completed.
-fn conclude(check: &mut OutputCheck, trouble: Option<String>, copies: bool) {
+/// Sets the check's verdict. `why_incomplete` is None if the check was completed. `copies` says whether the
+/// model copies the passage in every language.
+fn conclude(check: &mut OutputCheck, why_incomplete: Option<String>, copies: bool) {
     let OutputCheck { probes, corrupt, near_ties, unjudged, .. } = *check;
-    check.is_complete = corrupt > 0 || trouble.is_none();
+    check.is_complete = corrupt > 0 || why_incomplete.is_none();
     (check.verdict, check.reason) = if corrupt > 0 {
         (OutputVerdict::Corrupt, None)
-    } else if trouble.is_some() {
-        (OutputVerdict::Unknown, trouble)
+    } else if why_incomplete.is_some() {
+        (OutputVerdict::Unknown, why_incomplete)
     } else if unjudged > 0 {
         let reason = format!(
             "{unjudged} of {probes} probe replies differ from their references, and it is \

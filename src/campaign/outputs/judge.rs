@@ -1,5 +1,5 @@
-//! Judging the replies of one check. A level is called corrupt only after one of its bad replies has been
-//! asked for again at concurrency 1.
+//! Judges the replies of one check. A level is called corrupt only after the probe of one bad reply has been
+//! sent again at concurrency 1.
 
 use super::baseline::Baseline;
 use super::prober::{ProbeReply, Prober};
@@ -12,7 +12,7 @@ use itertools::Itertools;
 /// One check sends at most this many of its probes again at concurrency 1.
 const MOST_CONFIRMATIONS: usize = 8;
 
-/// One probe's reply, and what has been found of it so far.
+/// One probe's reply, and the current finding about it.
 pub struct Case<'a> {
     baseline: &'a Baseline,
     pub probe: &'a Probe,
@@ -27,14 +27,14 @@ pub struct Judge<'a, P> {
     codes: Vec<&'a str>,
     sentences: String,
     confirmations: usize,
-    /// One reply has been shown to be corrupt, so the others need no second look.
+    /// Whether one reply is confirmed to be corrupt. The other replies then need no confirmation.
     has_confirmed: bool,
-    /// That of a request at concurrency 1.
+    /// The error of a confirmation request at concurrency 1, if one failed.
     pub error: Option<String>,
 }
 
 impl<'a, P: Prober> Judge<'a, P> {
-    /// `codes` are those of all the check's probes.
+    /// `codes` are the codes of all the probes in the check.
     pub fn new(prober: &'a mut P, codes: Vec<&'a str>) -> Self {
         Self {
             prober,
@@ -46,7 +46,7 @@ impl<'a, P: Prober> Judge<'a, P> {
         }
     }
 
-    /// Judges a reply against the one that was expected.
+    /// Judges a reply against the expected reply.
     pub fn open(
         &self,
         baseline: &'a Baseline,
@@ -62,14 +62,14 @@ impl<'a, P: Prober> Judge<'a, P> {
 
     /// Sends the probe again at concurrency 1, if that can change the finding.
     pub fn confirm(&mut self, case: &mut Case) {
-        let is_open = match case.finding {
-            // No model knows another request's code.
+        let needs_confirmation = match case.finding {
+            // A model cannot know another request's code, so that finding needs no confirmation.
             Finding::Same | Finding::Corrupt(Damage::OtherRequest) => false,
-            // Only a copy has been judged without its own reference.
+            // Only a copy was judged without a reference for its own probe.
             Finding::NearTie | Finding::Unjudged => case.baseline.is_a_copy(),
             Finding::Corrupt(_) => true,
         };
-        if is_open && !self.has_confirmed {
+        if needs_confirmation && !self.has_confirmed {
             let unconfirmed = case.finding.min(Finding::Unjudged);
             self.confirmations += 1;
             if self.confirmations > MOST_CONFIRMATIONS || self.error.is_some() {
@@ -78,29 +78,29 @@ impl<'a, P: Prober> Judge<'a, P> {
                 self.error = Some(error);
                 case.finding = unconfirmed;
             }
-        } else if is_open && case.finding == Finding::NearTie {
-            // It looks like a slip, on a server that is known to be corrupt.
+        } else if needs_confirmation && case.finding == Finding::NearTie {
+            // This looks like a harmless near-tie, but the server is known to be corrupt.
             case.finding = Finding::Unjudged;
         }
         self.has_confirmed |= matches!(case.finding, Finding::Corrupt(_));
     }
 
     fn judge_again(&mut self, case: &mut Case) -> Result<(), String> {
-        let own = self.prober.ask_alone(case.probe, case.limit)?;
+        let idle_reply = self.prober.ask_alone(case.probe, case.limit)?;
         if case.baseline.is_a_copy() {
             // Either the model is weak on this probe, or the load has left the server broken.
-            if !is_a_copy(&own.said, &case.probe.passage)
+            if !is_a_copy(&idle_reply.said, &case.probe.passage)
                 && !case.baseline.is_repeated(self.prober)?
             {
                 return Ok(());
             }
-            case.finding = self.against(&own, case.probe, &case.reply);
-            case.reference = own;
-        } else if is_degenerate(&own.said) {
+            case.finding = self.against(&idle_reply, case.probe, &case.reply);
+            case.reference = idle_reply;
+        } else if is_degenerate(&idle_reply.said) {
             // The load has left the server broken.
-        } else if own.said.text == case.reply.said.text {
+        } else if idle_reply.said.text == case.reply.said.text {
             case.finding = Finding::Same;
-        } else if divergence::place(&case.reference.said, &own.said).is_some() {
+        } else if divergence::place(&case.reference.said, &idle_reply.said).is_some() {
             // A server that samples at random diverges from itself at any load.
             case.finding = Finding::Unjudged;
         }

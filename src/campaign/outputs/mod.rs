@@ -1,4 +1,4 @@
-//! `--check-outputs` on a real server: running a level's load again with probes in it, and saving what they show.
+//! `--check-outputs` on a real server. It runs a level's load again with probes in it, and saves the result.
 
 mod baseline;
 pub mod checker;
@@ -27,11 +27,11 @@ use prober::Prober;
 use prompts::Prompts;
 use server_prober::ServerProber;
 
-/// What one server's checks keep from level to level.
+/// The state that one server's output checks keep between levels.
 #[derive(Default)]
 pub(super) struct OutputChecks {
     checkers: Vec<(Work, Checker)>,
-    /// The workloads whose finished cells were found to be of this server.
+    /// The workloads whose finished cells are confirmed to come from this server.
     recognised: Vec<Work>,
     /// The ids of the cells that were measured before the run was resumed.
     pub resumed: Vec<String>,
@@ -112,7 +112,7 @@ impl OutputChecks {
         if run.interrupt.is_raised() {
             return Ok(OutputCheck::unknown("the run was interrupted"));
         }
-        // A check that was cut short must not replace the files of an earlier one.
+        // An incomplete check must not replace the files of an earlier complete check.
         if check.is_complete
             || !cell.output_check.as_ref().is_some_and(|earlier| earlier.is_complete)
         {
@@ -125,10 +125,10 @@ impl OutputChecks {
         Ok(OutputCheck { duration_s: time::seconds(clock::now() - start), ..check })
     }
 
-    /// References that could not be had are tried for again at the next level.
+    /// Returns the workload's checker. If its references cannot be recorded, the next level tries again.
     fn checker(&mut self, prober: &mut ServerProber, work: &Work) -> Result<&mut Checker, String> {
-        let place = match self.checkers.iter().position(|(known, _)| known == work) {
-            Some(place) => place,
+        let index = match self.checkers.iter().position(|(known, _)| known == work) {
+            Some(index) => index,
             None => {
                 prober.visit.show_status(
                     "Recording the reference replies for the output check, at concurrency 1",
@@ -138,11 +138,12 @@ impl OutputChecks {
                 self.checkers.len() - 1
             }
         };
-        Ok(&mut self.checkers[place].1)
+        Ok(&mut self.checkers[index].1)
     }
 }
 
-/// Reasoning is full of near-ties, so probes turn it off where the server takes that setting.
+/// The sender for probes. Reasoning has many near-ties, so it is turned off if the server accepts that
+/// setting.
 fn for_probes<'a>(
     visit: &Visit<'a>,
     checked_server: &mut CheckedServer,
@@ -161,7 +162,8 @@ fn for_probes<'a>(
     Greedy::new(visit.target, &run.plan.secrets, &template).for_copying()
 }
 
-/// A corrupt reply may have text from the user's own requests, which must stay out of reports.
+/// Masks the words that are not from the probes. A corrupt reply may contain text from the user's own
+/// requests, which must not appear in reports.
 fn hide_other_words(example: &mut BadReply) {
     let sentences = all_sentences();
     let known =

@@ -1,4 +1,4 @@
-//! How an output check sends its probes, to a real server or to a model of one.
+//! How an output check sends its probes, to a real server or to a model server.
 
 use crate::model::output_check::CheckLoad;
 use crate::model::outputs::{Reference, Said};
@@ -8,7 +8,7 @@ use anyhow::Result;
 /// A reply to a probe.
 #[derive(Clone, Default)]
 pub struct ProbeReply {
-    /// Its answer, without any reasoning.
+    /// The reply's answer, without any reasoning.
     pub said: Said,
     pub has_reasoned: bool,
     pub logprobs: Option<Reference>,
@@ -18,11 +18,13 @@ pub struct ProbeReply {
 pub type Outcome = Result<ProbeReply, String>;
 
 pub trait Prober {
-    /// The most tokens in a request and its reply, if the server tells.
+    /// The context length in tokens, for a request and its reply together. None if the server does not report
+    /// it.
     fn context(&self) -> Option<u64>;
     /// Sends a probe while the server has no other load, and asks for log-probabilities.
     fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome;
-    /// Sends each probe with its limit, under this load. A probe that there was no time for has no outcome.
+    /// Sends each probe with its token limit, under this load. The outcome is None if time ran out for the
+    /// probe.
     fn ask_under_load(
         &mut self,
         load: CheckLoad,

@@ -14,24 +14,24 @@ use crate::workload::probing::Question;
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
-/// How much of a prompt is saved, to show where replies diverge.
+/// This many characters from the end of a prompt are saved, to show where replies diverge.
 const PROMPT_CHARACTERS: usize = 60;
 
 pub struct Prompts<'a> {
     greedy: Greedy<'a>,
     specs: Vec<RequestSpec>,
     limit: u32,
-    /// One for each ask.
+    /// One entry for each prompt.
     pub saved: Vec<SavedPrompt>,
 }
 
 impl<'a> Prompts<'a> {
-    /// Up to `count` different ones.
+    /// Takes up to `count` distinct prompts from the start of the workload.
     pub fn new(greedy: Greedy<'a>, workload: &Workload, count: u32) -> Result<Self> {
         let template = &greedy.template;
         let work = &workload.classes[0].generator.cell.work;
         let longest_prompt = work.depth + work.first_tokens().map_or(0, |length| length.most());
-        let room =
+        let available_tokens =
             template.common.context.unwrap_or(u64::MAX).saturating_sub(longest_prompt.into());
         let specs = workload.untagged_specs(count.into())?.into_iter().map(greedy::spec);
         let mut specs = specs.unique_by(|spec| key(template, spec)).collect_vec();
@@ -47,7 +47,12 @@ impl<'a> Prompts<'a> {
                 );
             }
         }
-        Ok(Self { limit: room.clamp(1, MOST_TOKENS.into()) as u32, greedy, specs, saved })
+        Ok(Self {
+            limit: available_tokens.clamp(1, MOST_TOKENS.into()) as u32,
+            greedy,
+            specs,
+            saved,
+        })
     }
 
     pub fn questions(&self, salt: &str) -> Vec<Question> {
@@ -57,7 +62,7 @@ impl<'a> Prompts<'a> {
         self.specs.iter().map(question).collect()
     }
 
-    /// `records` are those of the questions. A prompt that there was no time for is left out.
+    /// `records` has one entry for each question. A prompt is dropped if time ran out for it.
     pub fn add_replies(&mut self, records: Vec<Option<Record>>) {
         let mut was_sent = records.iter().map(Option::is_some).collect_vec().into_iter();
         for (saved, record) in self.saved.iter_mut().zip(records) {
@@ -76,15 +81,18 @@ impl<'a> Prompts<'a> {
         self.saved.retain(|_| was_sent.next().unwrap_or(true));
     }
 
-    /// Asks for each reply again, with log-probabilities. Each stream is a thread that takes its share in turn.
+    /// Requests each reply again, with log-probabilities. The prompts are split among `streams` threads, and
+    /// each thread sends one request at a time.
     pub fn add_references(&mut self, client: &Client, streams: usize) -> Result<()> {
         let Client { endpoint, interrupt, .. } = client;
         let Self { greedy, specs, limit, saved } = self;
         let (greedy, limit) = (&*greedy, *limit);
-        let share = specs.len().div_ceil(streams).max(1);
+        let prompts_per_thread = specs.len().div_ceil(streams).max(1);
         std::thread::scope(|scope| {
             let mut threads = Vec::new();
-            for (specs, saved) in specs.chunks(share).zip(saved.chunks_mut(share)) {
+            for (specs, saved) in
+                specs.chunks(prompts_per_thread).zip(saved.chunks_mut(prompts_per_thread))
+            {
                 threads.push(scope.spawn(move || -> Result<()> {
                     let client = Client::new(endpoint.clone(), interrupt.clone())?;
                     for (spec, saved) in specs.iter().zip(saved) {

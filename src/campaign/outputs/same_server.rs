@@ -1,5 +1,5 @@
-//! Making sure that the server at a URL is the one that a finished run measured, before an output check is
-//! added to that run. Servers that take turns on one port may say the same of themselves.
+//! Verifies that the server at a URL is the server that a finished run measured, before an output check is
+//! added to that run. Different servers that use the same port in turn may report the same identity.
 
 use crate::campaign::resume;
 use crate::campaign::visit::Visit;
@@ -14,11 +14,12 @@ use crate::server::checked::CheckedServer;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
-/// This many of the run's requests are sent again. Half must get the same reply, as near-ties change some.
+/// This many of the run's requests are sent again. Only half must get the same reply, because near-ties
+/// change some replies.
 const REQUESTS: usize = 4;
 
-/// Why this may not be the server of a finished cell. If the cell's run had no `--check-outputs`, that is an
-/// error, so that the folder stays as it is.
+/// Returns a reason if this may not be the server of a finished cell. If the cell's run had no
+/// `--check-outputs`, the reason is returned as an error, so that the folder stays unchanged.
 pub fn why_different<'a>(
     visit: &Visit<'a>,
     checked_server: &mut CheckedServer<'a>,
@@ -28,7 +29,7 @@ pub fn why_different<'a>(
     let (run, work) = (visit.run, &cell.settings.work);
     let Location::Url(address) = &visit.target.location else { return Ok(None) };
     let was_planned = cell.output_check.is_some();
-    // Sampled replies never repeat, and such a run could then never be finished.
+    // Sampled replies never repeat. With this test, a run that samples could never be finished.
     if was_planned && work.generation.temperature > 0.0 {
         return Ok(None);
     }
@@ -48,9 +49,9 @@ pub fn why_different<'a>(
     visit.show_status("Checking that this is the same server as in the finished cells");
     let mut earlier = BTreeMap::new();
     run.folder.records(&cell.id, &cell.settings, |record| {
-        let is_a_first =
+        let is_first_turn =
             record.phase == Phase::Measure && record.turn <= Some(1) && record.sub_agent.is_none();
-        if is_a_first && record.status == Status::Ok {
+        if is_first_turn && record.status == Status::Ok {
             earlier.insert(record.requested.session_number.unwrap_or(record.index), record);
         }
         if earlier.len() > REQUESTS {
@@ -58,7 +59,7 @@ pub fn why_different<'a>(
         }
         Ok(())
     })?;
-    let mut same = 0;
+    let mut same_replies = 0;
     if let Ok(mut workload) =
         checked_server.prepare(&cell.settings, visit.inputs.of(work), &run.salt, run.progress)?
     {
@@ -75,12 +76,12 @@ pub fn why_different<'a>(
                 script.spec,
                 limit,
             );
-            same += usize::from(
+            same_replies += usize::from(
                 answer.is_ok_and(|answer| Some(answer.reply.hash()) == record.output_hash),
             );
         }
     }
-    if (same > 0 && 2 * same >= earlier.len()) || run.interrupt.is_raised() {
+    if (same_replies > 0 && 2 * same_replies >= earlier.len()) || run.interrupt.is_raised() {
         return Ok(None);
     }
     let reason = format!(

@@ -25,7 +25,7 @@ use crate::workload::probing::{Probing, Question};
 use anyhow::{Context, Result};
 use std::collections::HashMap;
 
-/// Progress is shown at most this often, in seconds. In a log, each time is a line.
+/// Progress is shown at most this often, in seconds. In a log, each update is a new line.
 const PROGRESS_EVERY: f64 = 5.0;
 
 pub struct ServerProber<'v, 'a> {
@@ -34,7 +34,7 @@ pub struct ServerProber<'v, 'a> {
     pub server: &'v Identity,
     pub cell: &'v Cell,
     pub greedy: Greedy<'a>,
-    /// The level's own requests. The check's load takes them over.
+    /// The level's own requests. It is None after the check's load has taken them.
     pub workload: Option<Workload<'a>>,
     pub prompts: Prompts<'a>,
 }
@@ -53,7 +53,8 @@ impl Prober for ServerProber<'_, '_> {
         };
         let reached_its_limit = reply.finish_reason.as_deref().is_some_and(is_limit_reason);
         let mut answer = self.answer(&reply.text(), reached_its_limit, reply.may_hide_reasoning());
-        // The log-probabilities are of all the text, so they fit only an answer that is all of it.
+        // The log-probabilities cover the whole text, so they are usable only if the answer is the whole
+        // text.
         answer.logprobs = logprobs
             .filter(|logprobs| logprobs.text.trim_start() == answer.said.text)
             .map(|mut logprobs| {
@@ -71,12 +72,12 @@ impl Prober for ServerProber<'_, '_> {
         let workload = self.workload.take().context("a check has one load")?;
         let template = &self.greedy.template;
         let salt = &workload.facts.salt;
-        let question = |((probe, limit), place): (&(Probe, u32), u64)| {
+        let question = |((probe, limit), position): (&(Probe, u32), u64)| {
             Question::new(
                 template,
                 probe.spec(template.api),
                 *limit,
-                &format!("{salt}-probe{place}"),
+                &format!("{salt}-probe{position}"),
             )
         };
         let mut questions: Vec<Question> = probes.iter().zip(0..).map(question).collect();
@@ -92,7 +93,7 @@ impl Prober for ServerProber<'_, '_> {
 }
 
 impl ServerProber<'_, '_> {
-    /// The record of each question that ended.
+    /// Runs the load. Returns the record of each question, or None for a question that did not end.
     fn run(&self, workload: &Workload, load: CheckLoad) -> Result<Vec<Option<Record>>> {
         let client = ClientSettings {
             save_output: true,
@@ -111,11 +112,11 @@ impl ServerProber<'_, '_> {
         let mut listener = Listener::new(self.visit, self.cell, load, may_cancel);
         let (ending, account) = engine::run(&setup, &mut listener)?;
         if may_cancel {
-            let most = account.wall_us * MICROSECOND;
+            let max_wait = account.wall_us * MICROSECOND;
             cancellation::wait_until_freed(
                 kind,
                 before.as_ref(),
-                most,
+                max_wait,
                 || metrics.around_cell(),
                 setup.interrupt,
             );
@@ -148,7 +149,7 @@ impl ServerProber<'_, '_> {
         counts_reasoning: bool,
     ) -> ProbeReply {
         let (_, answer) = split_thought(&text.content);
-        // A limit may have cut the last character in two.
+        // The token limit may have cut the last character in two.
         let answer = answer.trim_start().trim_end_matches(char::REPLACEMENT_CHARACTER);
         ProbeReply {
             said: Said {
@@ -167,8 +168,8 @@ struct Listener<'v, 'a> {
     visit: &'v Visit<'a>,
     level: String,
     load: CheckLoad,
-    /// The place of each question among them all, by its request's index.
-    places: HashMap<u64, usize>,
+    /// Maps the request index of each unanswered question to its position in `records`.
+    positions: HashMap<u64, usize>,
     records: Vec<Option<Record>>,
     may_cancel: bool,
     shown_at: f64,
@@ -176,14 +177,18 @@ struct Listener<'v, 'a> {
 
 impl<'v, 'a> Listener<'v, 'a> {
     fn new(visit: &'v Visit<'a>, cell: &Cell, load: CheckLoad, may_cancel: bool) -> Self {
-        let place = |(index, entry)| {
-            if let Entry::Question(place) = entry { Some((index, place)) } else { None }
+        let position = |(index, entry)| {
+            if let Entry::Question(position) = entry { Some((index, position)) } else { None }
         };
         Self {
             visit,
             level: cell.load.describe(),
             load,
-            places: (0..).zip(load.entries()).filter_map(place).take(load.questions()).collect(),
+            positions: (0..)
+                .zip(load.entries())
+                .filter_map(position)
+                .take(load.questions())
+                .collect(),
             records: vec![None; load.questions()],
             may_cancel,
             shown_at: f64::NEG_INFINITY,
@@ -191,7 +196,7 @@ impl<'v, 'a> Listener<'v, 'a> {
     }
 
     fn show(&mut self, seconds: f64) {
-        let [all, left] = [self.records.len(), self.places.len()];
+        let [all, left] = [self.records.len(), self.positions.len()];
         let done = all - left;
         let mut status = format!("Checking the output at {}: {done} of {all} replies", self.level);
         if done > 0 {
@@ -215,16 +220,16 @@ impl Observer for Listener<'_, '_> {
 
     fn record(&mut self, record: Record) -> Result<()> {
         if matches!(record.status, Status::Ok | Status::Failed)
-            && let Some(place) = self.places.remove(&record.index)
+            && let Some(position) = self.positions.remove(&record.index)
         {
-            self.records[place] = Some(record);
+            self.records[position] = Some(record);
         }
         Ok(())
     }
 
     fn tick(&mut self, live: &Live) -> Result<Course> {
         let seconds = time::seconds(live.elapsed);
-        if !self.load.is_over(seconds, self.records.len() - self.places.len()) {
+        if !self.load.is_over(seconds, self.records.len() - self.positions.len()) {
             if seconds >= self.shown_at + PROGRESS_EVERY {
                 self.show(seconds);
             }

@@ -9,15 +9,16 @@ use crate::stats::policy::{LONG_STRIDE, MOST_UNDECIDED, SEARCH_STEP, WIDEST_BRAC
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Passes,
-    /// It is too much, or nothing is to be learnt at a higher load.
+    /// The level fails, or a higher load would give no more information.
     Fails,
-    /// It was measured in full, and is too near the limit to decide.
+    /// The level was measured in full, and is too near the limit to decide.
     Undecided,
-    /// Its given length was too short. A higher rate puts more requests into the same time.
-    SaysNothing,
+    /// The level's given length was too short. A higher rate fits more requests into the same time.
+    TooShort,
 }
 
-/// An explored level goes by its estimates and by the server's `capacity`, and a confirmed one by its verdict.
+/// An explored level is judged by its estimates and by the server's `capacity`. A confirmed level is judged
+/// by its verdict.
 fn state(level: &Level, capacity: f64) -> State {
     match level.passes {
         Verdict::No => State::Fails,
@@ -26,7 +27,7 @@ fn state(level: &Level, capacity: f64) -> State {
         _ if level.is_unconfirmed => State::Fails,
         Verdict::Yes => State::Passes,
         Verdict::Unknown(Reason::TooShort) if level.point.rate.is_some() && level.seems_to_pass => {
-            State::SaysNothing
+            State::TooShort
         }
         Verdict::Unknown(Reason::NoTpot | Reason::Unjudged) => State::Fails,
         Verdict::Unknown(_) => State::Undecided,
@@ -40,16 +41,16 @@ pub fn next(progress: Progress) -> Option<Step> {
     let capacity = overloaded.filter_map(|level| level.capacity).reduce(f64::max);
     let state = |level: &Level| state(level, capacity.unwrap_or(f64::INFINITY));
     let is_confirmed = |level: &Level, wanted| !level.is_unconfirmed && state(level) == wanted;
-    // What was only explored does not count below a level that is confirmed to pass or is undecided.
+    // Explored levels are ignored below a confirmed level that passes or is undecided.
     let end =
         levels.iter().position(|level| is_confirmed(level, State::Fails)).unwrap_or(levels.len());
     let last = |wanted| levels[..end].iter().rposition(|level| is_confirmed(level, wanted));
     let from = last(State::Passes).max(last(State::Undecided)).unwrap_or(0);
-    let ceiling = (from..levels.len()).find(|&place| state(&levels[place]) == State::Fails);
+    let ceiling = (from..levels.len()).find(|&index| state(&levels[index]) == State::Fails);
     let below = &levels[..ceiling.unwrap_or(levels.len())];
-    let ceiling = ceiling.map(|place| &levels[place]);
+    let ceiling = ceiling.map(|index| &levels[index]);
 
-    let above_confirmed = &below[last(State::Passes).map_or(0, |place| place + 1)..];
+    let above_confirmed = &below[last(State::Passes).map_or(0, |index| index + 1)..];
     let undecided: Vec<&Level> =
         above_confirmed.iter().filter(|level| state(level) == State::Undecided).collect();
     let lower_than = undecided.first().map_or(f64::INFINITY, |lowest| lowest.load);
@@ -61,19 +62,20 @@ pub fn next(progress: Progress) -> Option<Step> {
         ([], Some(passing), Some(ceiling)) => narrow(progress, passing, ceiling)
             .or_else(|| confirm(passing))
             .or_else(|| confirm(ceiling)),
-        // The limit is near these. So one level below them is confirmed, and then the highest level that
-        // still leaves a narrow enough bracket, as that is the easiest to show to be too much.
+        // The limit is near the undecided levels. So first confirm one level below them. Then confirm the
+        // highest level that keeps the bracket narrow enough, because its failure is the easiest to show.
         (&[lowest, .., highest] | &[lowest @ highest], ..) => {
             let lower = progress.step_below(lowest.load);
             match passing.filter(|passing| passing.load >= lower) {
                 None if undecided.len() > MOST_UNDECIDED => confirm(passing?),
-                None => at(progress, lower),
+                None => measure_in_full(progress, lower),
                 Some(passing) if passing.is_unconfirmed => confirm(passing),
                 Some(passing) => {
                     let higher = progress.at_most(passing.load * WIDEST_BRACKET);
                     let is_bracketed =
                         ceiling.is_some_and(|it| it.load <= higher && !it.is_unconfirmed);
-                    at(progress, higher).filter(|_| !is_bracketed && higher > highest.load)
+                    measure_in_full(progress, higher)
+                        .filter(|_| !is_bracketed && higher > highest.load)
                 }
             }
         }
@@ -81,14 +83,14 @@ pub fn next(progress: Progress) -> Option<Step> {
 }
 
 /// Measures a load in full, whether or not it has been explored.
-fn at(progress: Progress, load: f64) -> Option<Step> {
+fn measure_in_full(progress: Progress, load: f64) -> Option<Step> {
     match progress.levels.iter().find(|level| level.load == load) {
         Some(level) => confirm(level),
         None => progress.new_level(Purpose::Confirm, load),
     }
 }
 
-/// Even the lowest level so far is too much.
+/// Explores a lower load, because even the lowest level so far fails.
 fn descend(progress: Progress, ceiling: &Level) -> Option<Step> {
     let lowest = &progress.levels[0];
     let may_be_lower = ceiling.validity.why_inconclusive().is_none() && lowest.load == ceiling.load;
@@ -96,8 +98,8 @@ fn descend(progress: Progress, ceiling: &Level) -> Option<Step> {
     progress.new_level(Purpose::Explore, load).filter(|_| may_be_lower)
 }
 
-/// A level at the limit itself takes longest to judge, so the aim is half a step below what an
-/// overloaded server served.
+/// Chooses a level between `passing` and `ceiling`. A level exactly at the limit takes longest to judge. So
+/// the target is half a step below the rate that an overloaded server served.
 fn narrow(progress: Progress, passing: &Level, ceiling: &Level) -> Option<Step> {
     let capacity =
         ceiling.capacity.filter(|it| (passing.load / WIDEST_BRACKET..ceiling.load).contains(it));

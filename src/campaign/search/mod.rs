@@ -1,5 +1,5 @@
-//! Which load to try next. A search explores levels briefly until the answer is bracketed and narrow,
-//! and then confirms the levels that the answer rests on, with fresh requests.
+//! Chooses the next load of a search. A search explores levels briefly until the answer is in a narrow
+//! bracket. It then confirms the levels that the answer depends on, with fresh requests.
 
 mod limit;
 mod step;
@@ -17,7 +17,8 @@ pub fn cell_at(start: &Cell, load: f64) -> Cell {
     Cell { load: start.load.at_level(load), ..start.clone() }
 }
 
-/// `levels` are those measured so far, in order of load. A step at one of them measures it again.
+/// The next step, or None if the search has ended. `levels` are the levels measured so far, in order of load.
+/// A step at an existing level measures that level again.
 pub fn next(search: Search, aim: &Aim, levels: &[Level]) -> Option<Step> {
     let progress = Progress { search, levels };
     match *aim {
@@ -34,7 +35,7 @@ mod tests {
     use crate::model::results::cell::CellResult;
     use crate::model::results::verdict::Verdict;
 
-    /// The levels that a search measures on a server that gives these cells.
+    /// Runs a search, and returns its levels. `measure` returns the server's result for a load.
     fn explore(over_rate: bool, aim: &Aim, measure: impl Fn(f64) -> CellResult) -> Vec<Level> {
         let search = Search { over_rate, most: 4096.0, time: Default::default() };
         let mut cells = vec![measure(1.0)];
@@ -53,7 +54,7 @@ mod tests {
     }
 
     #[test]
-    fn the_search_goes_on_between_the_last_good_level_and_one_that_failed() {
+    fn the_search_continues_between_the_last_good_level_and_a_failed_level() {
         let levels = explore(false, &Aim::SweetSpot(0.95), |load| {
             let mut cell = CellResult::serving(load as u32, load);
             cell.figures.requests.failed = if load > 24.0 { 100 } else { 0 };

@@ -6,7 +6,7 @@ use crate::model::results::curve::Level;
 use crate::plan::Search;
 use crate::stats::policy::{EXPLORING_MARGIN, LONG_STRIDE, MOST_LEVELS, SEARCH_STEP};
 
-/// No lower rate is tried, in requests per second.
+/// The lowest rate that a search tries, in requests per second.
 const SLOWEST_RATE: f64 = 0.01;
 
 pub enum Aim {
@@ -22,7 +22,7 @@ pub struct Step {
     pub purpose: Purpose,
 }
 
-/// The levels so far, in order of load, and the loads that may follow.
+/// The levels so far, in order of load, with the search's bounds.
 #[derive(Clone, Copy)]
 pub(super) struct Progress<'a> {
     pub search: Search,
@@ -40,7 +40,8 @@ impl Aim {
 }
 
 impl Progress<'_> {
-    /// None if that load, once rounded, has been measured or is out of bounds.
+    /// A step to a new level. None if the rounded load was already measured or is too low, or if the search
+    /// has too many levels.
     pub fn new_level(self, purpose: Purpose, load: f64) -> Option<Step> {
         let (rounded, lowest) = match self.search.over_rate {
             true => (to_three_digits(load), SLOWEST_RATE),
@@ -52,8 +53,8 @@ impl Progress<'_> {
             .then_some(Step { load, purpose })
     }
 
-    /// A level near `aim` between two others, unless they are close enough. It is never needlessly
-    /// close to either.
+    /// A step to a level near `aim`, between two levels. None if they are already close enough. The new level
+    /// is never closer to either level than it needs to be.
     pub fn between(
         self,
         purpose: Purpose,
@@ -68,13 +69,13 @@ impl Progress<'_> {
         self.new_level(purpose, aim.clamp(above_low.min(below_high), above_low.max(below_high)))
     }
 
-    /// The highest load that is close enough to this one, after rounding.
+    /// The highest rounded load that is within one search step above `load`.
     fn step_above(self, load: f64) -> f64 {
         let next = self.at_most(load * SEARCH_STEP);
         if next > load { next } else { load + 1.0 }
     }
 
-    /// The highest load that a search can try, up to this.
+    /// Rounds `load` down to a load that a search can try.
     pub fn at_most(self, load: f64) -> f64 {
         if self.search.over_rate { round_to_three_digits(load, f64::floor) } else { load.floor() }
     }
@@ -86,7 +87,8 @@ impl Progress<'_> {
         }
     }
 
-    /// Twice the top load; or four times, while requests are hardly slower than at the lowest.
+    /// Explores twice the top load. It explores four times the top load while requests are hardly slower than
+    /// at the lowest load.
     pub fn climb(self) -> Option<Step> {
         let [lowest, top] = [self.levels.first()?, self.levels.last()?];
         let per_request = |level: &Level| Some(level.mean?.value.exp() / level.load);
@@ -97,7 +99,7 @@ impl Progress<'_> {
     }
 }
 
-/// None unless the level was only explored.
+/// A step that measures the level in full. None unless the level was only explored.
 pub(super) fn confirm(level: &Level) -> Option<Step> {
     level.is_unconfirmed.then_some(Step { load: level.load, purpose: Purpose::Confirm })
 }

@@ -13,8 +13,8 @@ pub fn next(progress: Progress, share: f64) -> Option<Step> {
     let top = levels.last()?;
     let best = levels.iter().max_by(|a, b| throughput(a).total_cmp(&throughput(b)))?;
     let target = share * throughput(best);
-    let reaches = levels.iter().position(|level| throughput(level) >= target)?;
-    let spot = &levels[reaches];
+    let spot_index = levels.iter().position(|level| throughput(level) >= target)?;
+    let spot = &levels[spot_index];
 
     let further = match above.first() {
         _ if top.is_saturated || top.load >= FLAT_OVER * spot.load => None,
@@ -22,7 +22,7 @@ pub fn next(progress: Progress, share: f64) -> Option<Step> {
         Some(level) if server_failed(level) => {
             progress.between(Purpose::Explore, [top, level], None)
         }
-        // The cell's length or the client is the limit, and finding that says nothing of the server.
+        // The cell's length or the client is the limit. Finding that limit says nothing about the server.
         Some(_) => None,
     };
     if further.is_some()
@@ -33,7 +33,7 @@ pub fn next(progress: Progress, share: f64) -> Option<Step> {
         return further.or_else(|| confirm(top));
     }
     // Where exploring leaves a wide margin, only confirmed levels can narrow the answer.
-    let is_noisy = levels[reaches.saturating_sub(1)..].iter().any(|level| level.exploration);
+    let is_noisy = levels[spot_index.saturating_sub(1)..].iter().any(|level| level.exploration);
     let needs_confirming =
         is_noisy || !best.is_unconfirmed && levels.iter().any(|level| level.exploration);
     let purpose = if needs_confirming { Purpose::Confirm } else { Purpose::Explore };
@@ -41,10 +41,10 @@ pub fn next(progress: Progress, share: f64) -> Option<Step> {
     confirm(best)
         .filter(|_| is_noisy)
         .or_else(|| look_for_a_peak(progress, purpose, levels, throughput(best)))
-        .or_else(|| narrow(progress, purpose, &levels[..reaches], spot, target))
+        .or_else(|| narrow(progress, purpose, &levels[..spot_index], spot, target))
         .or_else(|| confirm(spot))
         .or_else(|| confirm(best))
-        .or_else(|| confirm(levels[..reaches].last()?))
+        .or_else(|| confirm(levels[..spot_index].last()?))
         .or_else(inconclusive)
 }
 
@@ -56,23 +56,24 @@ fn server_failed(level: &Level) -> bool {
     level.validity.is_too_much() || level.validity == Validity::Excluded(Reason::ServerStopped)
 }
 
-/// A level between two others, where the curve would pass the best if it went on rising as it did.
+/// Looks for a gap between two levels in which the curve could exceed the best throughput, if it kept its
+/// earlier slope. Returns a step into that gap.
 fn look_for_a_peak(
     progress: Progress,
     purpose: Purpose,
     levels: &[Level],
     best: f64,
 ) -> Option<Step> {
-    (1..levels.len()).rev().find_map(|place| {
-        let [low, high] = [&levels[place - 1], &levels[place]];
+    (1..levels.len()).rev().find_map(|index| {
+        let [low, high] = [&levels[index - 1], &levels[index]];
         let reach = high.slot_limit.map_or(high.load, |slots| high.load.min(slots as f64));
-        let possible = sweet_spot::most_at(reach, &levels[..place])?;
+        let possible = sweet_spot::most_at(reach, &levels[..index])?;
         (possible > best * (1.0 + TOLERANCE))
             .then(|| progress.between(purpose, [low, high], None))?
     })
 }
 
-/// A load between the highest of those `below` the target and `high`, which reaches it.
+/// A step between the highest level `below` the target and the level `high`, which reaches the target.
 fn narrow(
     progress: Progress,
     purpose: Purpose,
@@ -81,15 +82,15 @@ fn narrow(
     target: f64,
 ) -> Option<Step> {
     let (low, lower) = below.split_last()?;
-    // The levels below are the better guide, as the one above may be past a cap.
+    // The lower levels predict better, because the higher level may be above a slot limit.
     let guess = load_that_gives(target, low, lower.last().unwrap_or(high)).ceil();
     progress.between(purpose, [low, high], (guess > low.load && guess < high.load).then_some(guess))
 }
 
-/// A step's time is a fixed part plus a part for each request, so 1 ÷ throughput is a straight line
-/// in 1 ÷ load. This draws it through two levels.
-fn load_that_gives(target: f64, one: &Level, other: &Level) -> f64 {
-    let slope =
-        (1.0 / other.load - 1.0 / one.load) / (1.0 / throughput(other) - 1.0 / throughput(one));
-    1.0 / (1.0 / one.load + slope * (1.0 / target - 1.0 / throughput(one)))
+/// Estimates the load that gives the `target` throughput, from two levels. A decoding step takes a fixed time
+/// plus a time per request. So 1 ÷ throughput is a linear function of 1 ÷ load.
+fn load_that_gives(target: f64, first: &Level, second: &Level) -> f64 {
+    let slope = (1.0 / second.load - 1.0 / first.load)
+        / (1.0 / throughput(second) - 1.0 / throughput(first));
+    1.0 / (1.0 / first.load + slope * (1.0 / target - 1.0 / throughput(first)))
 }

@@ -1,4 +1,4 @@
-//! Which levels of a curve get an output check, and how thorough a one.
+//! Which levels of a curve get an output check, and how thorough each check is.
 
 use super::Sequence;
 use crate::analysis::verdicts;
@@ -11,44 +11,45 @@ use anyhow::Result;
 use itertools::Itertools;
 
 impl Sequence<'_> {
-    /// Checks the output of a cell that has just been measured or resumed, unless it has its check.
+    /// Checks the output of a cell that has just been measured or resumed, unless it already has a complete
+    /// check.
     pub(super) fn check_output_of(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
         let Some(depth) = self.scenario.output_check_of(cell) else { return Ok(()) };
-        let Some(place) = self.entries.iter().rposition(|entry| entry.result.id == cell.id())
+        let Some(index) = self.entries.iter().rposition(|entry| entry.result.id == cell.id())
         else {
             return Ok(());
         };
-        let result = &self.entries[place].result;
+        let result = &self.entries[index].result;
         if result.output_check.as_ref().is_some_and(|check| check.is_complete) {
             return Ok(());
         }
-        self.check_output(server, place, depth)
+        self.check_output(server, index, depth)
     }
 
-    /// Ends a curve with thorough checks from its highest level down, until one finds no corruption and no
-    /// lower level has any. Returns whether a search has to go on.
+    /// Runs thorough checks at the end of a curve, from its highest level down. It stops when a check finds
+    /// no corruption and no lower level is corrupt. Returns whether a search must continue.
     pub(super) fn check_outputs_from_the_top(&mut self, server: &mut impl Server) -> Result<bool> {
         let first_repeats =
             self.entries.iter().positions(|entry| entry.result.settings.repeat == 0);
-        let load = |place: usize| self.entries[place].result.settings.load.level();
+        let load = |index: usize| self.entries[index].result.settings.load.level();
         let from_the_top =
             first_repeats.sorted_by(|&a, &b| load(b).total_cmp(&load(a))).collect_vec();
         let mut has_found_more = false;
-        for (rank, &place) in from_the_top.iter().enumerate() {
-            let result = &self.entries[place].result;
+        for (rank, &index) in from_the_top.iter().enumerate() {
+            let result = &self.entries[index].result;
             let Some(check) =
                 result.output_check.as_ref().filter(|_| self.scenario.client.check_outputs)
             else {
                 continue;
             };
             if check.is_complete && check.depth == Depth::Brief && !result.has_corrupt_output() {
-                self.check_output(server, place, Depth::Thorough)?;
-                has_found_more |= self.entries[place].result.has_corrupt_output();
+                self.check_output(server, index, Depth::Thorough)?;
+                has_found_more |= self.entries[index].result.has_corrupt_output();
             }
-            let result = &self.entries[place].result;
+            let result = &self.entries[index].result;
             let is_complete = result.output_check.as_ref().is_some_and(|check| check.is_complete);
             let mut from_here_down =
-                from_the_top[rank..].iter().map(|&place| &self.entries[place].result);
+                from_the_top[rank..].iter().map(|&index| &self.entries[index].result);
             if is_complete && !from_here_down.any(CellResult::has_corrupt_output) {
                 break;
             }
@@ -56,10 +57,10 @@ impl Sequence<'_> {
         Ok(has_found_more && self.scenario.search.is_some())
     }
 
-    fn check_output(&mut self, server: &mut impl Server, place: usize, depth: Depth) -> Result<()> {
+    fn check_output(&mut self, server: &mut impl Server, index: usize, depth: Depth) -> Result<()> {
         let corrupt = self.entries.iter().filter(|entry| entry.result.has_corrupt_output());
         let found = Vec::from_iter(corrupt.filter_map(|entry| entry.result.output_check.clone()));
-        let result = &mut self.entries[place].result;
+        let result = &mut self.entries[index].result;
         if result.status == CellStatus::Ok && !server.is_interrupted() {
             let load =
                 CheckLoad::new(&result.settings.work, result.streams(), depth, self.curve_seconds);

@@ -4,7 +4,7 @@ use crate::model::goals::Objective;
 use crate::model::purpose::Purpose;
 use crate::model::stability::Pauses;
 
-/// What the cell is for, and what the run knows of its server.
+/// The purpose of a cell, and what the run knows about its server.
 pub struct Context<'a> {
     pub purpose: Purpose,
     pub objectives: &'a [Objective],
@@ -12,8 +12,8 @@ pub struct Context<'a> {
     pub pauses: Pauses,
     /// Whether the server failed requests at another level of the curve.
     pub has_failed_requests: bool,
-    /// Whether it failed some in the speed checks.
+    /// Whether the server failed requests in the speed checks.
     pub fails_when_idle: bool,
-    /// Whether the server is known to drop a request whose client has gone.
+    /// Whether the server is known to stop work on a cancelled request.
     pub may_cancel: bool,
 }

@@ -1,7 +1,8 @@
-//! The stop rule, which ends a cell of no given length once its margin of error and its verdicts allow.
+//! The stop rule. It ends a cell without a given length when its margin of error and its verdicts allow.
 //!
-//! Short requests end first, so the measured ones are the first so many that were sent, once all of
-//! those have ended. Later ones only keep the load up until then: they are the cool-down.
+//! Short requests end first, so counting the first requests to end would bias the sample. The measured
+//! requests are therefore the first N that were sent, once all N have ended. Later requests only maintain the
+//! load until then. They are the cool-down.
 
 mod context;
 mod need;
@@ -26,14 +27,14 @@ use crate::stats::policy::{
 use need::Look;
 use std::collections::BTreeMap;
 
-/// The requests of a job that is not yet known to be measured.
+/// The records of a job whose phase is not known yet. It may be measured, or be part of the cool-down.
 #[derive(Default)]
 struct Held {
     records: Vec<Record>,
     has_ended: bool,
 }
 
-/// Times here are seconds from the cell's start.
+/// Decides when a cell ends. All times are seconds from the cell's start.
 pub struct StopRule<'a> {
     context: Context<'a>,
     load: Load,
@@ -41,29 +42,34 @@ pub struct StopRule<'a> {
     timeline: Timeline,
     complete: u64,
     held: BTreeMap<u64, Held>,
-    /// When the first of those jobs was planned and the last, and the latest end in `flow`.
+    /// The planned start of the first complete job.
     first_planned: Option<f64>,
+    /// The planned start of the last complete job.
     last_planned: f64,
+    /// The latest end of a request in `timeline`.
     last_end: f64,
-    /// How many are to be complete at its next look, and when the last look expected the cell to end.
+    /// The value of `complete` at which the next look happens. A look evaluates the complete jobs.
     next_look: u64,
+    /// When the last look expected the cell to end. None if that is unknown.
     expected_end: Option<f64>,
-    /// Whether that look found nothing left to measure.
+    /// Whether the last look found nothing left to measure.
     has_enough: bool,
     /// Whether any look has found a slowdown. A later recovery is then not the end of a warm-up.
     has_slowed: bool,
-    /// The requests that were planned before this time turned out to be part of the warm-up.
+    /// Requests that were planned before this time have been reclassified as warm-up.
     warm_until: f64,
-    /// As of that look, for whoever is watching.
+    /// The margin of error at the last look, for the progress display.
     pub margin_of_error: Option<f64>,
-    /// The longest that a successful job took, and a reply from its first token on.
+    /// The longest duration of a successful job.
     longest_job: f64,
+    /// The longest duration of a successful reply, from its first token to its end.
     longest_reply: f64,
     /// How many requests have succeeded.
     served: u64,
     has_failures: bool,
-    /// The tokens that had come when it was last asked, and when the server last showed life.
+    /// The number of tokens received, as of the last call to `course`.
     tokens: f64,
+    /// When the server last sent a token or completed a request.
     last_alive: f64,
     course: Course,
     /// Whether the jobs from `complete` on are the cool-down.
@@ -98,7 +104,7 @@ impl<'a> StopRule<'a> {
         }
     }
 
-    /// Returns the records whose phase is now known.
+    /// Adds a record. Returns the records whose phase is now known.
     pub fn add(&mut self, record: Record) -> Vec<Record> {
         self.note(&record);
         if self.course != Course::GoOn {
@@ -123,13 +129,13 @@ impl<'a> StopRule<'a> {
         known
     }
 
-    /// The records that are still held, once the cell has ended.
+    /// Returns the records that are still held when the cell has ended.
     pub fn finish(&mut self) -> Vec<Record> {
         let held = std::mem::take(&mut self.held).into_values();
         held.flat_map(|job| job.records).map(|record| self.with_phase(record)).collect()
     }
 
-    /// `tokens` is how many have come so far.
+    /// Decides whether the load continues. `tokens` is the number of tokens received so far.
     pub fn course(&mut self, elapsed: Nanos, tokens: f64, in_flight: u64) -> Course {
         let now = time::seconds(elapsed);
         if tokens != self.tokens {
@@ -146,8 +152,8 @@ impl<'a> StopRule<'a> {
         self.course
     }
 
-    /// What a saved record has to become, if the warm-up turned out to be longer than was known when it
-    /// was saved.
+    /// A function that moves saved records into the warm-up. None unless the warm-up was extended after some
+    /// records had been saved.
     pub fn correction(&self) -> Option<impl Fn(Record) -> Record + use<>> {
         let warm_until = self.warm_until;
         (warm_until > 0.0).then_some(move |mut record: Record| {
@@ -159,7 +165,7 @@ impl<'a> StopRule<'a> {
         })
     }
 
-    /// None while that is unknown.
+    /// The estimated time until the cell ends. None while it is unknown.
     pub fn seconds_left(&self, elapsed: f64) -> Option<f64> {
         Some(self.expected_end? - elapsed)
     }
@@ -177,7 +183,8 @@ impl<'a> StopRule<'a> {
         }
     }
 
-    /// A failure is never hidden in the cool-down.
+    /// Moves a record into the cool-down if the measurement has ended. A failure is never hidden in the
+    /// cool-down.
     fn with_phase(&self, mut record: Record) -> Record {
         if self.has_cut && record.phase == Phase::Measure && record.status != Status::Failed {
             record.phase = Phase::Cooldown;
@@ -185,13 +192,13 @@ impl<'a> StopRule<'a> {
         record
     }
 
-    /// Whether one request that does not end keeps so many later ones from being judged.
+    /// Whether one stuck request has kept later, finished jobs from being counted for too long.
     fn is_held_up(&self, now: f64) -> bool {
         let longest_wait = STUCK_SECONDS.max(STUCK_TURNOVERS * self.longest_job);
         now - self.last_end > longest_wait && self.held.values().any(|job| job.has_ended)
     }
 
-    /// Whether an open loop has more requests waiting than the server has served, long after the start.
+    /// Whether an open loop has more requests in flight than the server has served, long after the start.
     /// Each turn of a conversation then waits longer than the turn before, and few jobs would ever end.
     fn is_flooded(&self, now: f64, in_flight: u64) -> bool {
         self.load.is_open()
@@ -232,19 +239,17 @@ impl<'a> StopRule<'a> {
         self.expected_end = growth.is_finite().then_some(self.last_end + (growth - 1.0) * seconds);
         self.has_enough = growth <= 1.0;
         let jobs = self.timeline.openers().count() as f64;
-        self.next_look = self.complete
-            + (jobs * (growth.clamp(1.0, GROWTH_BETWEEN_LOOKS) - 1.0))
-                .ceil()
-                .max(jobs * LEAST_GROWTH_BETWEEN_LOOKS)
-                .max(1.0) as u64;
+        let jobs_needed = (jobs * (growth.clamp(1.0, GROWTH_BETWEEN_LOOKS) - 1.0)).ceil();
+        let fewest_jobs = (jobs * LEAST_GROWTH_BETWEEN_LOOKS).max(1.0);
+        self.next_look = self.complete + jobs_needed.max(fewest_jobs) as u64;
 
         self.has_slowed |= look.estimates.drift.as_ref().is_some_and(Drift::is_a_slowdown);
         let may_start_again =
             !self.has_enough && !self.has_slowed && !self.has_failures && look.may_start_again();
         match look.estimates.drift {
-            // No longer measurement would narrow the margin of error of a server that has slowed down.
+            // If the server has slowed down, a longer measurement would not reduce the margin of error.
             Some(drift) if drift.is_a_slowdown() && look.may_end_early() => self.end(),
-            // The speed has only now settled, so all that came before was the warm-up.
+            // The speed has only just settled, so everything before that was warm-up.
             Some(drift) if may_start_again && drift.has_slower_steps.is_some() => {
                 let during = drift.during;
                 let is_a_trend = drift.change.shape == Shape::Trend;
@@ -259,13 +264,15 @@ impl<'a> StopRule<'a> {
     }
 
     fn end(&mut self) {
-        // Whatever was sent must be counted, or the share that failed would be wrong.
+        // After a failure, every request that was sent must count. Otherwise the share of failures would be
+        // wrong.
         self.has_cut = !self.has_failures;
         let cancels = self.has_cut && self.may_cancel();
         self.course = if cancels { Course::CancelPoint } else { Course::StopSending };
     }
 
-    /// A reply that is held back shows nothing of its work until it ends.
+    /// Whether the cool-down may be cancelled. A buffered reply must finish, because it shows no tokens until
+    /// it ends.
     fn may_cancel(&self) -> bool {
         self.context.may_cancel
             && self.load.drain.is_none()

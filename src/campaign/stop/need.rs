@@ -1,4 +1,4 @@
-//! What a running cell has still to measure.
+//! How much more a running cell must measure.
 
 use super::context::Context;
 use crate::analysis::stop_target::Target;
@@ -14,7 +14,8 @@ use crate::stats::policy::{
     SETTLING_TURNOVERS, SHORTEST_SECONDS, TOLERANCE, VERDICT_PATIENCE_SECONDS, WATCH_SECONDS,
 };
 
-/// A look at the jobs that are complete.
+/// One evaluation of the jobs that are complete. Each `for_` method returns the factor by which the cell must
+/// grow to meet one requirement.
 pub struct Look<'a> {
     context: &'a Context<'a>,
     load: &'a Load,
@@ -22,8 +23,9 @@ pub struct Look<'a> {
     pub estimates: Estimates,
     target: Target,
     jobs: f64,
-    /// For which the cell has been measured, and the same with any time that turned out to be warm-up.
+    /// How long the cell has been measured.
     seconds: f64,
+    /// The measured seconds, plus any time that was later reclassified as warm-up.
     spent: f64,
 }
 
@@ -35,7 +37,7 @@ impl<'a> Look<'a> {
         spent: f64,
     ) -> Self {
         let own = estimates::of(timeline, load, context.objectives, Risk::OF_A_LOOK);
-        // A search explores as if there were no pauses. The levels that it confirms then meet them.
+        // A search ignores pauses while it explores. The levels that it confirms account for them.
         let pauses = if context.purpose == Purpose::Explore {
             Default::default()
         } else {
@@ -55,7 +57,7 @@ impl<'a> Look<'a> {
         }
     }
 
-    /// How many times as long as it is the cell has to be. It may stop once that is at most 1.
+    /// The factor by which the cell must grow. The cell may stop when this is at most 1.
     pub fn growth_needed(&self) -> f64 {
         let tightness = (TOLERANCE / self.target.margin).powi(2).max(1.0);
         let is_exploring = self.context.purpose == Purpose::Explore;
@@ -82,14 +84,14 @@ impl<'a> Look<'a> {
         self.spent < PATIENCE_SECONDS / 2.0
     }
 
-    /// Whether it has the sample that was asked for, and no given length to run to.
+    /// Whether the cell has the requested sample size, has no given length, and is not an exploration.
     pub fn may_end_early(&self) -> bool {
         self.context.purpose != Purpose::Explore
             && !self.load.has_length()
             && self.for_sample() <= 1.0
     }
 
-    /// The least that any cell measures.
+    /// The growth needed for the minimum sample that every cell measures.
     fn for_sample(&self) -> f64 {
         let mut jobs = self.target.jobs as f64;
 
@@ -98,13 +100,14 @@ impl<'a> Look<'a> {
         {
             jobs = jobs.max(FEWEST_BLOCKS as f64 / share);
         }
-        // With whole replies only the server's metrics show its queue, and they are read each second.
+        // Without streaming, only the server's metrics show its queue, and they are read once per second.
         let may_hide_a_queue = self.load.closed_slots() > Some(1) && !self.timeline.is_streamed();
         let seconds = if may_hide_a_queue { FEWEST_BLOCKS as f64 } else { 1.0 } * SHORTEST_SECONDS;
         (jobs / self.jobs).max(seconds / self.seconds)
     }
 
-    /// A small sample would show none of a server's failures, or too many.
+    /// The growth needed to measure a failure rate. A small sample would show no failures, or too high a
+    /// share.
     fn for_failures(&self) -> f64 {
         let has_any = self.timeline.measured().any(|timing| timing.has_failed());
         if has_any || self.context.fails_when_idle {
@@ -114,7 +117,8 @@ impl<'a> Look<'a> {
         }
     }
 
-    /// A queue with a limit overflows only now and then, so a few hundred successes do not rule that out.
+    /// The growth needed to rule out a queue overflow. A bounded queue overflows only occasionally, so a few
+    /// hundred successes are not enough.
     fn for_overflow(&self) -> f64 {
         let applies = self.context.has_failed_requests
             && self.context.purpose != Purpose::Explore
@@ -122,7 +126,7 @@ impl<'a> Look<'a> {
         if applies { Risk::OF_A_LOOK.z_score().powi(2) / MOST_FAILURES / self.jobs } else { 0.0 }
     }
 
-    /// A margin of error falls with the square root of the time.
+    /// The growth needed for the target margin of error, which falls with the square root of the time.
     fn for_margin(&self) -> f64 {
         let is_exploring = self.context.purpose == Purpose::Explore;
         // An overloaded server's latencies never settle.
@@ -134,11 +138,13 @@ impl<'a> Look<'a> {
         } else {
             self.estimates.margin()
         };
-        // A cell tends to stop on a margin that is narrow by chance, so it has to be a look ahead of its target.
+        // A cell tends to stop when its margin is narrow by chance. So the margin must beat its target by the
+        // growth between two looks.
         GROWTH_BETWEEN_LOOKS * (margin.unwrap_or(f64::INFINITY) / self.target.margin).powi(2)
     }
 
-    /// A gate compares TTFT too. Where prompts differ, it is their lengths that make it vary.
+    /// The growth needed for a precise TTFT, which a gate also compares. It does not apply if the prompts
+    /// differ in length, because their lengths then cause the variation.
     fn for_ttft(&self) -> f64 {
         let applies = self.context.purpose == Purpose::Listed
             && self.timeline.has_alike_prompts()
@@ -147,7 +153,8 @@ impl<'a> Look<'a> {
         let has_other_streams = self.load.closed_slots() > Some(1);
         let step =
             self.estimates.tpot.filter(|_| has_other_streams).map_or(0.0, |tpot| tpot.value.exp());
-        // A gate ignores a change of a step or of the resolution, which the errors of two runs share.
+        // A gate ignores a change of one step or of the timing resolution. The errors of two runs share that
+        // allowance.
         let allowed = self.target.margin.max(step.max(RESOLUTION / 2.0) / ttft.value.exp());
         (ttft.margin_at(Risk::OF_A_LOOK).unwrap_or(f64::INFINITY) / allowed).powi(2)
     }
@@ -163,8 +170,8 @@ impl<'a> Look<'a> {
         verdicts().any(is_open) && verdicts().all(|verdict| verdict != Verdict::No)
     }
 
-    /// A need is given up after these seconds, or if jobs are long, once there has been time for all the
-    /// blocks. A cell with a length of its own has that instead.
+    /// Limits `growth` so that the cell gives up after `seconds`. If jobs are long, the cell still gets time
+    /// for all its blocks. A cell with a given length is limited only by that length.
     fn within_patience(&self, growth: f64, seconds: f64) -> f64 {
         if self.load.has_length() {
             return growth;

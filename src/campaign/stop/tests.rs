@@ -16,7 +16,7 @@ fn stop_rule(load: Load, may_cancel: bool) -> StopRule<'static> {
     StopRule::new(&Cell { load, ..Cell::default() }, context)
 }
 
-/// One of ten tokens, a tenth of a second apart. With two slots, one is sent every half second.
+/// A request with ten tokens, 0.1 s apart. With two slots, a request is sent every 0.5 s.
 fn request(index: u64) -> Record {
     let sent_us = index * 500_000;
     Record {
@@ -36,7 +36,7 @@ fn failure(index: u64) -> Record {
     Record { status: Status::Failed, error, ..request(index) }
 }
 
-/// The indices of the measured records and of the cool-down, and how the cell was to end.
+/// Returns the indices of the measured records, the indices of the cool-down, and how the cell is to end.
 fn judge(mut stop_rule: StopRule, records: Vec<Record>) -> (Vec<u64>, Vec<u64>, Course) {
     let mut saved: Vec<Record> =
         records.into_iter().flat_map(|record| stop_rule.add(record)).collect();
@@ -47,20 +47,20 @@ fn judge(mut stop_rule: StopRule, records: Vec<Record>) -> (Vec<u64>, Vec<u64>, 
     (indices(Phase::Measure), indices(Phase::Cooldown), stop_rule.course(SECOND, 0.0, 2))
 }
 
-/// A closed loop of two slots, which has enough with its thirtieth request.
+/// A closed loop of two slots that needs thirty requests.
 fn thirty_requests() -> Load {
     Load { min_requests: Some(30), ..Load::closed(2) }
 }
 
 #[test]
-fn a_request_that_overtook_a_measured_one_is_not_measured_for_being_quick() {
+fn a_later_request_is_not_measured_just_because_it_ends_early() {
     let records = (0..29).chain([30, 29, 31]).map(request).collect();
     let found = judge(stop_rule(thirty_requests(), true), records);
     assert_eq!(found, ((0..30).collect(), vec![31, 30], Course::CancelPoint));
 }
 
 #[test]
-fn a_server_that_may_not_notice_a_hang_up_is_left_to_finish() {
+fn a_server_that_may_not_notice_a_cancellation_is_left_to_finish() {
     let course = |stop_rule| judge(stop_rule, (0..31).map(request).collect()).2;
     assert_eq!(course(stop_rule(thirty_requests(), false)), Course::StopSending);
     let drained = Load { drain: Some(Default::default()), ..thirty_requests() };
