@@ -1,4 +1,4 @@
-//! A request outside any measurement, for as few tokens as the server will agree to make.
+//! Sends a request outside any measurement, for as few tokens as the server accepts.
 
 use crate::model::failure::Failure;
 use crate::model::time::{Nanos, SECOND};
@@ -13,18 +13,18 @@ use bytes::Bytes;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-/// A first request may compile kernels, but one that takes longer than this is stuck.
+/// A first request may compile kernels, but a request that takes longer than this is stuck.
 const LONGEST_WAIT: Nanos = 300 * SECOND;
-/// The limits to try when a lower one is refused. OpenAI's Responses takes none below the first,
-/// and a model that reasons unseen may need the others to get as far as a token of its answer.
+/// The token limits to try when a lower limit is refused. OpenAI's Responses API accepts no limit below 16. A
+/// model with hidden reasoning may need the higher limits to reach the first token of its answer.
 const HIGHER_LIMITS: [u32; 3] = [16, 256, 2048];
-/// A refusal of a low limit has one of the first words, and one of the second.
+/// An error means that the limit is too low if it contains one of these names and one of `WORDS_FOR_MORE`.
 const NAMES_OF_THE_LIMIT: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 const WORDS_FOR_MORE: [&str; 6] = ["higher", "minimum", "at least", "greater", ">=", "too low"];
 
 pub struct BriefReply {
     pub reply: Reply,
-    /// The one that was accepted.
+    /// The token limit that the server accepted.
     pub limit: u32,
     pub took: Nanos,
 }
@@ -47,7 +47,7 @@ impl Refusal {
     }
 }
 
-/// Asks for this many tokens, or for more if the server refuses so few.
+/// Requests `tokens` tokens, or more if the server refuses such a low limit.
 pub fn send(
     client: &Client,
     target: &Target,
@@ -89,7 +89,7 @@ fn complete(
     }
 }
 
-/// One try of a request.
+/// One attempt at a request.
 struct Try<'a> {
     reply: Reply,
     request: &'a [u8],

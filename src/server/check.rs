@@ -1,4 +1,4 @@
-//! One real request before any load. A healthy `/health` proves nothing about chat.
+//! Sends one real request before any load. A healthy `/health` does not prove that chat works.
 
 use super::brief::{self, Refusal};
 use super::diagnosis::likely_cause;
@@ -22,34 +22,35 @@ use http::HeaderMap;
 use std::time::Duration;
 
 const TRIAL_PROMPT: &str = "Count from one to ten.";
-/// Its length tells a count of characters from a count of tokens that was equal by chance.
+/// A second prompt of a different length. It shows whether the server counts characters, or whether its token
+/// count matched the first prompt's length by chance.
 const SECOND_TEXT: &str = "Count from one to ten, and then count back from ten to one.";
 const TRIAL_TOKENS: u32 = 4;
-/// Other names for a part of a request, each sent only if the server's refusal mentions it.
+/// Alternative names for parts of a request. Each is sent only if the server's error mentions it.
 const OTHER_NAMES: [Field; 2] = [Field::MaxCompletionTokens, Field::Texts];
 const PAUSE_WHILE_LOADING: Duration = Duration::from_millis(100);
 
-/// The settings of a cell that a server may refuse whatever the prompt, and that its trial therefore has.
+/// The settings of a cell that a server may refuse for any prompt. The trial request therefore includes them.
 #[derive(Clone, Default, PartialEq)]
 pub struct Subject {
     pub model: Option<String>,
     pub generation: Generation,
-    /// None outside a mix.
+    /// None unless the workload is a mix.
     pub tenant: Option<Tenant>,
 }
 
 impl Subject {
-    /// One for each class of a mix, or else that of the work itself.
+    /// Returns one subject for each class of a mix, or a single subject for any other workload.
     pub fn all(work: &Work, target: &Target) -> Vec<Self> {
-        let of_part = |(place, part): (usize, &Work)| Self {
+        let of_part = |(index, part): (usize, &Work)| Self {
             model: part.model.clone(),
             generation: part.generation,
-            tenant: target.tenants.get(place).cloned(),
+            tenant: target.tenants.get(index).cloned(),
         };
         work.parts().enumerate().map(of_part).collect()
     }
 
-    /// The first of those, which stands for the cell.
+    /// The first subject of the workload, which represents the cell.
     pub fn of(work: &Work, target: &Target) -> Self {
         Self::all(work, target).swap_remove(0)
     }
@@ -59,8 +60,8 @@ impl Subject {
     }
 }
 
-/// Checks the server, trying again for as long as the target allows while it seems to be loading.
-/// `waiting` is called between tries, and returns false to give up.
+/// Checks the server. While the server seems to be loading, it retries for as long as the target allows.
+/// `waiting` is called between attempts, and returns false to give up.
 pub fn run(
     client: &Client,
     target: &Target,
@@ -79,7 +80,7 @@ pub fn run(
     }
 }
 
-/// The template of requests to this server, with those of its fields that `wanted` allows.
+/// The template for requests to this server. It has the server's optional fields that `wanted` allows.
 pub fn template(
     check: &Check,
     target: &Target,
@@ -109,7 +110,8 @@ pub fn template(
     }
 }
 
-/// Nothing listens yet, or a proxy answers for it, or it says so.
+/// Whether the server may still be loading: nothing listens yet, a proxy answers instead, or the server says
+/// so.
 fn may_be_loading(failure: &Failure) -> bool {
     matches!(failure.kind, FailureKind::Connect | FailureKind::Network)
         || matches!(failure.http_status, Some(502..=504))
@@ -137,7 +139,7 @@ fn once(client: &Client, target: &Target, subject: &Subject, secrets: &Secrets) 
     check
 }
 
-/// Fills in a check with what it learns of the server.
+/// Fills in a check with what it learns about the server.
 struct Examiner<'a> {
     client: &'a Client,
     target: &'a Target,
@@ -153,7 +155,7 @@ impl Examiner<'_> {
         let outcome = self.try_endpoint();
         let is_ready = match &outcome {
             Ok(_) => true,
-            // A 404 is what a trial gets that could not name the model.
+            // A trial request gets a 404 if the model's name was not known yet.
             Err(refusal) => {
                 refusal.is_about_the_request() || refusal.failure.http_status == Some(404)
             }
@@ -161,7 +163,7 @@ impl Examiner<'_> {
         if !is_ready || self.client.take_retries().count == 0 {
             return outcome;
         }
-        // A server that was not ready at first may have said little of itself then.
+        // A server that was not ready at first may have reported an incomplete identity.
         let Ok(later) = discovery::identify(self.client, self.target, model) else {
             return outcome;
         };
@@ -177,7 +179,7 @@ impl Examiner<'_> {
         let api = self.target.api;
         self.check.path = format!("{}{}", self.client.endpoint.address.path, api.path);
         let mut trial = match self.negotiate() {
-            // TEI has its rerank endpoint only beside /v1.
+            // TEI has its rerank endpoint only outside /v1.
             Err(refusal) if refusal.failure.http_status == Some(404) && api.takes_a_query() => {
                 self.check.path = self.client.beside_api(api.path);
                 self.negotiate().map_err(|other| {
@@ -202,8 +204,9 @@ impl Examiner<'_> {
         Ok(self.try_prompt(SECOND_TEXT)?.input_tokens == first.checked_add(added))
     }
 
-    /// Tries all the fields that both the kind and the API have. If they are refused, starts from
-    /// none and adds them back one by one, since the wording of such refusals differs among servers.
+    /// Finds the optional fields that the server accepts. It first tries all the fields that both the server
+    /// kind and the API have. If they are refused, it starts with none and adds them one by one, because the
+    /// wording of such errors differs between servers.
     fn negotiate(&mut self) -> Result<Trial, Refusal> {
         let wanted = kinds::of(&self.check.identity).fields_for(self.target.api);
         self.check.fields = wanted.clone();
@@ -249,7 +252,8 @@ impl Examiner<'_> {
         let answer = brief::send(self.client, self.target, &template, spec, TRIAL_TOKENS)?;
         let figures = answer.reply.statistics.figures();
         if figures.drafts.is_some() || figures.decode_ms.is_some() {
-            // A server that does not tell has at least drafted for this prompt, or has not.
+            // If the server does not report whether it speculates, use whether it drafted tokens for this
+            // prompt.
             let has_drafted = figures.drafts.is_some_and(|drafts| drafts.drafted > 0);
             self.check.identity.speculates.get_or_insert(has_drafted);
         }

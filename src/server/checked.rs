@@ -1,4 +1,4 @@
-//! A server that has been checked, and what has been learnt of it.
+//! A server that has been checked, and what is known about it.
 
 use super::check;
 use super::check::Subject;
@@ -30,10 +30,11 @@ use std::sync::Arc;
 pub struct CheckedServer<'a> {
     pub target: &'a Target,
     pub client: Client,
-    /// After the client, so that connections close first: vLLM will not exit before they do.
+    /// This field must come after `client`, so that connections close first. vLLM does not exit until they
+    /// do.
     pub process: Option<Process>,
     pub gpus: Option<GpuSource>,
-    /// Why the latest try to find them failed.
+    /// Why the latest attempt to find the GPUs failed.
     pub gpu_error: Option<String>,
     /// The pages of `--metrics-url`.
     named_metrics: Vec<Arc<Endpoint>>,
@@ -44,11 +45,11 @@ pub struct CheckedServer<'a> {
 
 pub(super) type MeasuredProse = (Arc<Prose>, LengthMethod);
 
-/// What has been measured of the server's models, for later cells to use.
+/// Cached measurements of the server's models, for later cells to reuse.
 #[derive(Default)]
 pub(super) struct Measurements {
     pub proses: HashMap<ProseKey, Result<MeasuredProse, Failure>>,
-    /// By the model and the images.
+    /// The cost of an image, by model name and image settings.
     pub image_costs: HashMap<(String, Images), ImageCost>,
 }
 
@@ -69,19 +70,19 @@ pub fn wants(work: &Work, field: Field) -> bool {
             work.classes().iter().any(|class| wants(&class.work, field))
         }
         Field::ContinuousUsageStats => work.event_counts.unwrap_or(false),
-        // It costs llama.cpp next to nothing, and is the only source of its acceptance length.
+        // This costs llama.cpp almost nothing, and is the only source of its acceptance length.
         Field::TimingsPerToken => work.event_counts.unwrap_or(true),
         Field::ReasoningEffort => work.generation.thinking.is_some(),
         // A file's rows may switch thinking off, too.
         Field::ChatTemplateKwargs => work.generation.thinking.is_some() || is_from_a_file,
-        // Made-up images all differ, and need none.
+        // Synthetic images are all different, so they need no UUID.
         Field::ImageUuid => is_from_a_file,
         _ => true,
     }
 }
 
 impl<'a> CheckedServer<'a> {
-    /// `process` is the server, for a target that is one to be started.
+    /// `process` is the server's process, if the plan launches the target.
     pub fn new(
         target: &'a Target,
         process: Option<Process>,
@@ -112,15 +113,15 @@ impl<'a> CheckedServer<'a> {
         })
     }
 
-    /// The check of these settings, which is made the first time that it is asked for.
+    /// Returns the check of these settings. The check runs on the first call, and is then cached.
     pub fn check(&mut self, subject: &Subject, progress: &dyn Progress) -> &Check {
         let known = self.checks.iter().position(|(checked, _)| checked == subject);
-        let place = known.unwrap_or_else(|| {
+        let index = known.unwrap_or_else(|| {
             let check = self.new_check(subject, progress);
             self.checks.push((subject.clone(), check));
             self.checks.len() - 1
         });
-        &self.checks[place].1
+        &self.checks[index].1
     }
 
     fn new_check(&mut self, subject: &Subject, progress: &dyn Progress) -> Check {
@@ -138,14 +139,14 @@ impl<'a> CheckedServer<'a> {
         if check.ok || self.client.interrupt.is_raised() {
             return check;
         }
-        // A server that we started and that has died explains more than the failed request does.
+        // If a server that we started has died, that explains more than the failed request does.
         match self.process.as_mut().and_then(Process::post_mortem) {
             Some(failure) => Check { error: Some(failure), likely_cause: None, ..check },
             None => check,
         }
     }
 
-    /// Stops a server that was started, and waits for what it held to come free.
+    /// Stops a server that we started, and waits until its GPUs are free.
     pub fn close(self) {
         drop(self.client);
         let Some(process) = self.process else { return };
@@ -155,7 +156,7 @@ impl<'a> CheckedServer<'a> {
         }
     }
 
-    /// The server's key is not an exporter's to see.
+    /// An endpoint without the server's headers, because an exporter must not see the API key.
     fn exporter(&self, address: &Address) -> Result<Arc<Endpoint>> {
         Endpoint::new(
             address.clone(),
@@ -165,7 +166,8 @@ impl<'a> CheckedServer<'a> {
         )
     }
 
-    /// Takes up the pages of `--metrics-url`. After an error the session can go on, and tries them for each cell.
+    /// Registers and tests the pages of `--metrics-url`. After an error the server is still usable, and each
+    /// cell tries the pages again.
     pub fn find_metrics(&mut self, telemetry: &Telemetry) -> Result<()> {
         self.named_metrics = telemetry
             .metrics
@@ -179,8 +181,8 @@ impl<'a> CheckedServer<'a> {
         MetricsPages::new(&self.client, server, &self.named_metrics)
     }
 
-    /// Finds the server's GPUs. It must have been reached first. After an error the session can
-    /// go on without them.
+    /// Finds the server's GPUs. A connection to the server must have been made first. After an error the
+    /// server is still usable, without GPU data.
     pub fn find_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
         let wanted = telemetry.gpus.as_ref();
         let found = match &telemetry.dcgm {

@@ -1,4 +1,4 @@
-//! What a server says about itself. Only chosen keys are kept: its pages can hold secrets.
+//! What a server reports about itself. Only selected keys are kept, because its pages can contain secrets.
 
 use crate::kinds::{self, Pages, short_text};
 use crate::model::failure::{Failure, FailureKind};
@@ -10,11 +10,12 @@ use std::time::Duration;
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A gateway may list thousands of models, and a message can offer only some.
+/// A gateway may list thousands of models. An error message can suggest only this many.
 const MOST_MODELS: usize = 100;
 
-/// Where vLLM, llama.cpp and Dynamo give a model's context in their list. 0 means that it is unknown.
-const CONTEXT: [&str; 3] = ["/max_model_len", "/meta/n_ctx", "/context_window"];
+/// The JSON pointers to a model's context length in the model lists of vLLM, llama.cpp and Dynamo. A value of
+/// 0 means that the length is unknown.
+const CONTEXT_POINTERS: [&str; 3] = ["/max_model_len", "/meta/n_ctx", "/context_window"];
 
 struct ServerPages<'a> {
     client: &'a Client,
@@ -46,8 +47,8 @@ pub fn identify(
         Err(_) => Value::Null,
     };
     let entries = listing["data"].as_array().map_or(&[][..], Vec::as_slice);
-    let asked_for = entries.iter().find(|entry| entry["id"].as_str() == model);
-    let entry = asked_for.or(entries.first()).unwrap_or(&Value::Null);
+    let requested = entries.iter().find(|entry| entry["id"].as_str() == model);
+    let entry = requested.or(entries.first()).unwrap_or(&Value::Null);
 
     let pages = ServerPages { client, limits };
     let kind = kinds::recognise(entry["owned_by"].as_str().unwrap_or_default(), &pages);
@@ -64,9 +65,9 @@ pub fn identify(
             .iter()
             .filter_map(|entry| Some(entry["id"].as_str()?.to_owned()))
             .collect(),
-        context: CONTEXT
+        context: CONTEXT_POINTERS
             .iter()
-            .find_map(|place| entry.pointer(place)?.as_u64().filter(|&tokens| tokens > 0)),
+            .find_map(|pointer| entry.pointer(pointer)?.as_u64().filter(|&tokens| tokens > 0)),
         simulated: listing["simulated"] == true,
         ..Identity::default()
     };

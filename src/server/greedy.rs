@@ -1,4 +1,4 @@
-//! Greedy replies, asked for outside any measurement.
+//! Requests greedy replies, outside any measurement.
 
 use super::brief::{self, Refusal};
 use crate::model::outputs::{Reference, Token};
@@ -10,10 +10,10 @@ use crate::secret::Secrets;
 use crate::transport::Client;
 use serde_json::Value;
 
-/// The likeliest tokens that are asked for at each place. Servers allow up to 20.
+/// The number of most likely tokens to request at each position. Servers allow up to 20.
 const ALTERNATIVES: u32 = 10;
 
-/// The user's own fields that would keep a reply from being the model's likeliest.
+/// The user's own fields that would prevent a greedy reply.
 const NOT_GREEDY: [&str; 3] = ["temperature", "ignore_eos", "min_tokens"];
 
 /// The user's own fields that would keep the model from copying a passage.
@@ -33,7 +33,7 @@ const AGAINST_COPYING: [&str; 13] = [
     "logit_bias",
 ];
 
-/// Sends requests in which nothing forces the length, or lets chance choose the tokens.
+/// Sends requests with no forced length and no random sampling.
 #[derive(Clone)]
 pub struct Greedy<'a> {
     pub target: &'a Target,
@@ -49,7 +49,7 @@ impl<'a> Greedy<'a> {
         Self { target, secrets, template }
     }
 
-    /// The same without any format, tool or penalty.
+    /// Also removes any output format, tool, stop sequence or penalty.
     pub fn for_copying(mut self) -> Self {
         self.template.extra.retain(|name, _| !AGAINST_COPYING.contains(&name.as_str()));
         self
@@ -59,7 +59,8 @@ impl<'a> Greedy<'a> {
         self.send_with(client, &self.template, spec, limit)
     }
 
-    /// It is not streamed, since llama.cpp streams no log-probabilities where there are tools.
+    /// Requests a reply with log-probabilities. It is not streamed, because llama.cpp streams no
+    /// log-probabilities if the request has tools.
     pub fn send_for_logprobs(
         &self,
         client: &Client,
@@ -113,7 +114,7 @@ impl<'a> Greedy<'a> {
     }
 }
 
-/// The ask without its own settings for length and sampling.
+/// Removes a request's own settings for length and sampling.
 pub fn spec(mut spec: RequestSpec) -> RequestSpec {
     spec.forced = false;
     spec.options.ignore_eos = None;

@@ -15,7 +15,8 @@ use crate::plan::target::Target;
 use crate::transport::Limits;
 use std::time::Duration;
 
-/// Quotas are mostly counted by the minute, so this outlasts one.
+/// How long a request may wait between retries in total. Most quotas are per minute, so this outlasts a
+/// quota.
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The limits on a request that is made before the load.

@@ -24,8 +24,8 @@ use std::sync::Arc;
 /// Why a cell cannot be measured.
 pub type Obstacle = (CellStatus, Failure);
 
-/// Whether a later cell could fare better, because the fault was not found with the request.
-fn may_pass(failure: &Failure) -> bool {
+/// Whether the failure may be temporary, because the request itself was not at fault.
+fn may_be_temporary(failure: &Failure) -> bool {
     match failure.http_status {
         Some(408 | 429) => true,
         Some(400..=499) => false,
@@ -34,7 +34,7 @@ fn may_pass(failure: &Failure) -> bool {
 }
 
 impl CheckedServer<'_> {
-    /// The template of a workload's requests, unless its check fails.
+    /// The template for a workload's requests, or the failure of its check.
     pub fn template_for(
         &mut self,
         work: &Work,
@@ -49,7 +49,7 @@ impl CheckedServer<'_> {
         }
     }
 
-    /// Makes a cell's workload for this server, or says why there can be none.
+    /// Builds a cell's workload for this server, or returns the obstacle that prevents that.
     pub fn prepare<'i>(
         &mut self,
         cell: &Cell,
@@ -59,10 +59,10 @@ impl CheckedServer<'_> {
     ) -> Result<Result<Workload<'i>, Obstacle>> {
         let mut classes = Vec::new();
         let subjects = Subject::all(&cell.work, self.target);
-        for (place, work, inputs, subject) in
+        for (index, work, inputs, subject) in
             izip!(0.., cell.work.parts(), inputs.parts(), subjects)
         {
-            let name = cell.work.classes().get(place).map(|class| &class.name);
+            let name = cell.work.classes().get(index).map(|class| &class.name);
             let salt =
                 name.map_or_else(|| salt.to_owned(), |name| fingerprint(&(salt, cell, name)));
             let alone = Cell { work: work.clone(), ..cell.clone() };
@@ -84,7 +84,7 @@ impl CheckedServer<'_> {
         Ok(Ok(Workload::new(cell, inputs, classes, salt)))
     }
 
-    /// The models that one class asks for, and what the user should know of that choice.
+    /// The models that one class uses, and any notice for the user about that choice.
     fn models(
         &mut self,
         work: &Work,
@@ -141,7 +141,7 @@ impl CheckedServer<'_> {
         Ok(Model { template: Arc::new(template), prose, image_cost })
     }
 
-    /// Text whose tokens have been counted as this server counts them. That is done once.
+    /// Returns text whose tokens have been counted as this server counts them. The result is cached.
     fn prose(
         &mut self,
         work: &Work,
@@ -177,7 +177,7 @@ impl CheckedServer<'_> {
                 Ok((Arc::new(prose), method))
             },
         );
-        if !outcome.as_ref().is_err_and(may_pass) {
+        if !outcome.as_ref().is_err_and(may_be_temporary) {
             self.measured.proses.insert(key, outcome.clone());
         }
         outcome
@@ -198,8 +198,8 @@ impl CheckedServer<'_> {
         Ok(self.measured.image_costs[&key])
     }
 
-    /// Puts into the server's cache what the workload means to find there. Returns the tries that failed
-    /// before a later one succeeded.
+    /// Warms the server's cache with the prompts that the workload expects to hit. Returns the attempts that
+    /// failed before a retry succeeded.
     pub fn prime(
         &self,
         workload: &Workload,
@@ -238,7 +238,7 @@ fn refused(failure: Failure) -> Obstacle {
     (CellStatus::of_failure(&failure), failure)
 }
 
-/// The same obstacle, after the words that say where it was met.
-fn within(place: &str, (status, failure): Obstacle) -> Obstacle {
-    (status, Failure { message: format!("{place}, {}", failure.message), ..failure })
+/// Prefixes the obstacle's message with `location`.
+fn within(location: &str, (status, failure): Obstacle) -> Obstacle {
+    (status, Failure { message: format!("{location}, {}", failure.message), ..failure })
 }

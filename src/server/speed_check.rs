@@ -12,26 +12,26 @@ use crate::stats::policy::CHECK_TOKENS;
 use crate::sys::clock;
 use itertools::Itertools;
 
-/// Decoded greedily, it gets the same long reply each time, and so the same acceptance of any drafts.
+/// With greedy decoding, this prompt gets the same long reply each time. So draft acceptance is the same too.
 const PROMPT: &str = "Write a long story about a lighthouse keeper.";
 
-/// One request of a check.
+/// The timing of one request of a speed check.
 pub struct TimedReply {
     pub seconds: f64,
     pub tokens: u32,
-    /// The longest time for which nothing arrived.
+    /// The longest time in which nothing arrived, in seconds.
     pub longest_silence: f64,
 }
 
 impl TimedReply {
-    /// From when the request was sent, when each of its token events arrived, and when it ended.
+    /// `events` are the arrival times of the reply's token events.
     pub fn new(
         sent: Nanos,
         events: impl Iterator<Item = Nanos>,
         ended: Nanos,
         tokens: u32,
     ) -> Self {
-        // A body that stays open after its last token is no pause.
+        // A body that stays open after its last token does not count as a pause.
         let mut events = events.peekable();
         let whole = events.peek().is_none().then_some(ended);
         let times = [sent].into_iter().chain(events).chain(whole);
@@ -45,7 +45,7 @@ impl TimedReply {
     }
 }
 
-/// None if it fails, even if the client then tried again with success.
+/// Sends one timed request. None if it fails, even if the client's retry then succeeds.
 pub fn send(checked_server: &CheckedServer, check: &Check, work: &Work) -> Option<TimedReply> {
     let subject =
         Subject { generation: Generation::default(), ..Subject::of(work, checked_server.target) };

@@ -1,4 +1,4 @@
-//! Counting tokens with what is at hand: a local tokenizer, the server's, or real requests.
+//! Counts tokens by the best available method: a local tokenizer, the server's tokenizer, or real requests.
 
 use super::brief;
 use crate::input::tokenizer::Tokenizer;
@@ -47,7 +47,7 @@ impl TokenCounter for ServerTokenCounter<'_> {
         }
         let tokens = page.json().and_then(|mut json| json.get_mut("tokens").map(Value::take));
         let ids: Vec<u32> = serde_json::from_value(tokens.unwrap_or_default()).unwrap_or_default();
-        // Sent the wrong key, llama.cpp answers with no tokens and no error.
+        // If the request has the wrong JSON key, llama.cpp returns no tokens and no error.
         if ids.is_empty() { Err(missing()) } else { Ok((ids, LengthMethod::Server)) }
     }
 
