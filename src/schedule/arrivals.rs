@@ -1,16 +1,16 @@
 //! The arrival times of an open loop.
 //!
-//! A hundred random gaps are often a tenth off their mean, and a verdict on the rate that was asked
-//! for would then rest on another rate. So gaps come in stretches, each scaled to have exactly the
-//! asked mean. For Poisson arrivals that is the same process, given the number that arrived.
+//! The mean of 100 random gaps is often 10% off. A verdict on the requested rate would then be based on a
+//! different rate. So gaps are drawn in stretches, and each stretch is scaled to exactly the requested mean.
+//! For Poisson arrivals this is the same process, conditioned on the number of arrivals.
 
 use crate::model::load::Arrival;
 use crate::model::span::Span;
 use crate::model::time::{self, Nanos, SECOND};
 use crate::random::Random;
 
-/// A stretch is drawn twice, so it is kept short enough to delay no send. Its mean is then 1% off
-/// at most before it is scaled.
+/// The most gaps in a stretch. A stretch is drawn twice, so it must be short enough not to delay a send. At
+/// this length, the mean is only about 1% off before it is scaled.
 const LONGEST_STRETCH: u64 = 10_000;
 
 /// An endless, seeded sequence of times from the cell's start. The first is 0.
@@ -19,11 +19,12 @@ pub struct Arrivals {
     rate: f64,
     ramp_seconds: f64,
     random: Random,
-    /// The sum of the gaps so far, each of mean 1. Times are computed from this and not by adding
-    /// rounded gaps, so a constant rate does not drift. None before the first arrival.
+    /// The sum of the gaps so far, where the mean gap is 1. Times are computed from this sum and not by
+    /// adding rounded gaps, so a constant rate does not drift. None before the first arrival.
     position: Option<f64>,
-    /// The gaps left in the stretch, and what each is multiplied by.
+    /// The number of gaps left in the stretch.
     gaps_left: u64,
+    /// The factor by which each gap of the stretch is multiplied.
     scale: f64,
 }
 
@@ -40,7 +41,7 @@ impl Arrivals {
         }
     }
 
-    /// Makes the next so many gaps have the asked mean.
+    /// Scales the next `gaps` gaps so that they have exactly the requested mean.
     pub fn begin_stretch(&mut self, gaps: u64) {
         self.gaps_left = gaps.clamp(1, LONGEST_STRETCH);
         let mut ahead = self.random.clone();
@@ -59,7 +60,7 @@ impl Arrivals {
         };
         self.position = Some(position);
         self.gaps_left = self.gaps_left.saturating_sub(1);
-        // While the rate climbs evenly, t seconds hold rate · t² ÷ (2 · ramp) arrivals.
+        // While the rate rises linearly, the first t seconds have rate · t² ÷ (2 · ramp) arrivals.
         let unramped = position / self.rate;
         let ramp = self.ramp_seconds;
         let seconds = if unramped < ramp / 2.0 {
@@ -71,12 +72,12 @@ impl Arrivals {
     }
 }
 
-/// One gap, of mean 1.
+/// Draws one gap from a distribution with a mean of 1.
 fn gap(kind: Arrival, random: &mut Random) -> f64 {
     match kind {
         Arrival::Constant => 1.0,
         Arrival::Poisson => random.exponential(),
-        // The burstiest shapes can give 0, which no scale would stretch.
+        // Very bursty shapes can give a gap of 0, which no factor could scale.
         Arrival::Gamma(shape) => (random.gamma(shape) / shape).max(f64::EPSILON),
     }
 }

@@ -26,13 +26,13 @@ pub struct Ticket {
     pub phase: Phase,
     /// Counts from 0 in each phase.
     pub index: u64,
-    /// In a closed loop there is none: it goes at once.
+    /// When to send the request. None in a closed loop, where it is sent immediately.
     pub due: Option<Nanos>,
 }
 
-/// Where the times at which requests are due come from.
+/// The source of the times at which requests are due.
 enum Timing {
-    /// There are none.
+    /// Requests have no due time.
     Closed,
     Rate(Arrivals),
     Trace(Arc<[Nanos]>),
@@ -42,9 +42,10 @@ pub struct Schedule {
     load: Load,
     shard: Shard,
     warmup: Warmup,
-    /// Long pauses must not make that of lanes far longer than a short cell. It counts from the time
-    /// that follows, which is that of the first request.
+    /// The time limit on the warm-up of session slots. Without it, long pauses could make the warm-up much
+    /// longer than a short cell.
     longest_warmup: Option<Nanos>,
+    /// The time of the first request, from which `longest_warmup` counts.
     warming_since: Option<Nanos>,
     timing: Timing,
     settling: Option<Settling>,
@@ -58,22 +59,22 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// A cell's, whose warm-up may go by what it is [told](Self::note). With lanes it is a schedule of
-    /// their requests, and the sessions are counted by their feed.
+    /// The schedule of a cell. Its warm-up may depend on the evidence passed to [`Self::note`]. With session
+    /// slots, it schedules single requests, and the feed counts the sessions.
     pub fn of(cell: &Cell, times: Option<Arc<[Nanos]>>) -> Self {
         let Cell { load, work, .. } = cell;
-        let Some(slot_state) = cell.load.session_slots() else {
+        let Some(session_slot_count) = cell.load.session_slots() else {
             return Self { settling: Settling::new(cell), ..Self::new(load, work.seed, times) };
         };
-        // A few short sessions could all be over by then.
+        // With a given number of sessions, a few short sessions could all end during a warm-up.
         let turns = if load.requests.is_some() { 0 } else { SETTLING_TURNOVERS as u64 };
-        let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(slot_state))));
+        let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(session_slot_count))));
         let longest_warmup = load.duration.filter(|_| load.warmup.is_none()).map(|span| span.0);
         let of_requests = Load { requests: None, warmup, ..load.clone() };
         Self { longest_warmup, ..Self::new(&of_requests, work.seed, None) }
     }
 
-    /// `times` are a trace's, one for each of the load's requests.
+    /// `times` are the due times from a trace, one for each of the load's requests.
     pub fn new(load: &Load, seed: u64, times: Option<Arc<[Nanos]>>) -> Self {
         Self {
             load: load.clone(),
@@ -101,17 +102,18 @@ impl Schedule {
         }
     }
 
-    /// Whether its tickets are for the single requests of sessions, and not for whole sessions.
+    /// Whether each ticket is for a single request of a session, and not for a whole session.
     pub fn is_of_requests(&self) -> bool {
         self.load.session_slots().is_some()
     }
 
-    /// The same schedule, with the other shards' requests passed over.
+    /// Restricts the schedule to this shard's requests.
     pub fn share(self, shard: Shard) -> Self {
         Self { shard, ..self }
     }
 
-    /// A warm-up request that takes up a session in its middle, and so is no part of the count.
+    /// A ticket for a warm-up request that starts a session in its middle. It does not count toward the
+    /// number of warm-up requests.
     pub fn next_of_opening(&mut self) -> Ticket {
         self.warmups += 1;
         if let Warmup::Requests(count) = &mut self.warmup {
@@ -126,7 +128,7 @@ impl Schedule {
             let ticket = self.next_of_all(now)?;
             if self.shard.owns(&self.load, ticket.index) {
                 self.last_due = ticket.due.unwrap_or(0);
-                // The drain must start now: if every slot hangs, no other request is asked for.
+                // The drain must start now. If every slot hangs, `next` is never called again.
                 if self.is_shards_last(ticket) {
                     self.stopped_at = Some(now);
                 }
@@ -135,7 +137,7 @@ impl Schedule {
         }
     }
 
-    /// The next request, whichever shard it falls to.
+    /// The next request, whichever shard it belongs to.
     fn next_of_all(&mut self, now: Nanos) -> Option<Ticket> {
         if self.stopped_at.is_some() {
             return None;
@@ -178,7 +180,7 @@ impl Schedule {
         has_warmed_up && at >= self.load.ramp.0 && self.settling.as_mut().is_none_or(has_settled)
     }
 
-    /// Whether this is the last of `--requests` that falls to this shard.
+    /// Whether this is the shard's last request of `--requests`.
     fn is_shards_last(&self, ticket: Ticket) -> bool {
         let Some(count) = self.load.requests else { return false };
         let mut later = ticket.index + 1..count;
@@ -190,7 +192,8 @@ impl Schedule {
         self.load.requests.is_some_and(|count| self.measured >= count)
     }
 
-    /// An open loop has sent exactly its rate at the end of each stretch of measured arrivals.
+    /// Starts a new stretch of measured arrivals if the last stretch has ended. At the end of each stretch,
+    /// an open loop has sent exactly its rate.
     fn begin_stretch_if_due(&mut self) {
         let Timing::Rate(arrivals) = &mut self.timing else { return };
         let Some(rate) = self.load.rate() else { return };
@@ -208,7 +211,8 @@ impl Schedule {
                 gaps_in(FIRST_STRETCH_SECONDS).clamp(FEWEST_REQUESTS - 1, FIRST_STRETCH - 1);
             let first = sampled.max(gaps_in((SETTLING_TURNOVERS + FEWEST_BLOCKS as f64) * latency));
             let rest_of_first = first.saturating_sub(self.measured - 1);
-            // Each later stretch is as long as all before it, so that most of a cell has bursts of any length.
+            // Each later stretch is as long as all earlier stretches together, so that most of a cell can
+            // have bursts of any length.
             gaps = gaps.min(if rest_of_first > 0 { rest_of_first } else { self.measured });
         }
         arrivals.begin_stretch(gaps);
@@ -219,7 +223,7 @@ impl Schedule {
         Some(self.measuring_since? + self.load.duration?.0)
     }
 
-    /// When requests in flight are cut off, once that is known.
+    /// When requests in flight are cut off. None until that is known, or if the load has no drain limit.
     pub fn cut_off(&self) -> Option<Nanos> {
         let last_send = match self.stopped_at {
             Some(at) => at.max(self.last_due),
@@ -232,14 +236,14 @@ impl Schedule {
         self.evidence = evidence;
     }
 
-    /// After the cell has ended at `end`: the arrivals that were due by then and never left.
+    /// The arrivals that were due by `end` but were never sent. Call this after the cell has ended at `end`.
     pub fn unsent(&mut self, end: Nanos) -> impl Iterator<Item = Ticket> {
         std::iter::from_fn(move || self.next(end))
             .take_while(move |ticket| ticket.due.is_some_and(|due| due <= end))
     }
 }
 
-/// The warm-up in force.
+/// The load's warm-up: the given one, or else the default.
 pub fn warmup(load: &Load) -> Warmup {
     if let Some(given) = load.warmup {
         return given;
@@ -278,7 +282,7 @@ mod tests {
     }
 
     #[test]
-    fn random_arrivals_offer_the_rate_that_was_asked_for() {
+    fn random_arrivals_offer_the_requested_rate() {
         for (seed, arrival) in (0..20).zip([Arrival::Poisson, Arrival::Gamma(0.2)].iter().cycle()) {
             let open = Load {
                 pacing: Pacing::Open { rate: 5.8, arrival: *arrival, most: None },
@@ -302,7 +306,7 @@ mod tests {
     }
 
     #[test]
-    fn gaps_have_the_asked_mean_and_burstiness() {
+    fn gaps_have_the_requested_mean_and_burstiness() {
         for (kind, spread) in
             [(Arrival::Poisson, 1.0), (Arrival::Gamma(0.25), 2.0), (Arrival::Gamma(4.0), 0.5)]
         {

@@ -1,5 +1,5 @@
-//! When a load has settled, for a cell that is run to a precision. Such a cell may measure only a
-//! few requests, so none of them may meet the conditions of its start.
+//! Decides when a load has settled, for a cell that runs until it reaches a margin of error. Such a cell may
+//! measure only a few requests, so the start of the load must not affect any of them.
 
 use super::stagger::Stagger;
 use crate::model::cell::Cell;
@@ -9,10 +9,10 @@ use crate::stats::policy::{
     FEWEST_IDLE_SENDS, SETTLING_TURNOVERS, SLOTS_PER_IDLE_SEND, STUCK_SECONDS,
 };
 
-/// How the requests so far have fared. Later turns of conversations are not counted.
+/// The progress of the requests so far. Later turns of conversations are not counted.
 #[derive(Clone, Copy, Default)]
 pub struct Evidence {
-    /// Those that have had a token, or have ended without.
+    /// The number of requests that have received a token, or have ended without a token.
     pub begun: u64,
     pub ended: u64,
     /// How long the first request to succeed took.
@@ -20,15 +20,16 @@ pub struct Evidence {
 }
 
 pub struct Settling {
-    /// A closed loop's first requests that must have ended.
+    /// The number of a closed loop's first requests that must have ended.
     must_end: u64,
-    /// The fewest that were waiting for a token since the opening, and the requests sent by then.
+    /// The lowest number of requests waiting for a token, since every slot's first request began.
     least_waiting: u64,
+    /// The number of requests that had been sent when `least_waiting` was reached.
     sent_by_then: u64,
 }
 
 impl Settling {
-    /// None if the cell has its warm-up by count or by time alone.
+    /// None if only a count or a time decides the cell's warm-up.
     pub fn new(cell: &Cell) -> Option<Self> {
         cell.load.margin_of_error()?;
         if cell.load.warmup.is_some() {
@@ -39,7 +40,7 @@ impl Settling {
         Some(Self { must_end, least_waiting: u64::MAX, sent_by_then: 0 })
     }
 
-    /// Whether a request that leaves `at` this time, after `sent` others, meets a settled load.
+    /// Whether the load has settled for a request that is sent at time `at`, after `sent` other requests.
     pub fn is_over(&mut self, load: &Load, evidence: Evidence, sent: u64, at: Nanos) -> bool {
         let Some(slots) = load.closed_slots().map(u64::from) else {
             let filling = evidence.first_latency.map(|first| SETTLING_TURNOVERS as Nanos * first);
@@ -48,8 +49,8 @@ impl Settling {
         if evidence.begun < slots {
             return false;
         }
-        // Requests that were sent during the opening queued behind it, and others now queue behind
-        // them. A queue that stays is the server's own.
+        // The slots' first requests cause a queue, which later requests then join. Wait until it stops
+        // shrinking. A queue that remains is caused by the server itself.
         let waiting = sent.saturating_sub(evidence.begun);
         if waiting < self.least_waiting {
             self.least_waiting = waiting;

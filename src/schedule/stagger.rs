@@ -1,7 +1,8 @@
 //! The lengths of a closed loop's first requests.
 //!
-//! Equal requests move in waves. Giving slot *i* of *c* a first request of *i*/*c* of the length
-//! spreads them out for good. Under a precision the shares are shifted, so that measuring starts soon.
+//! Requests of equal length start and end in waves. Giving slot *i* of *c* a first request of *i*/*c* of the
+//! length spreads them out permanently. If the cell runs to a margin of error, the shares are shifted so that
+//! measuring starts sooner.
 
 use crate::model::cell::Cell;
 use crate::model::goals::Goals;
@@ -15,7 +16,7 @@ use crate::stats::policy::FIRST_SHARE;
 #[derive(Clone, Copy, PartialEq)]
 enum Shares {
     Even,
-    /// The same, but each a little less.
+    /// Like `Even`, but each share is slightly smaller.
     Early,
     Random {
         seed: u64,
@@ -24,13 +25,13 @@ enum Shares {
 
 #[derive(Clone, Copy)]
 pub struct Stagger {
-    /// 0 in an open loop.
+    /// The number of slots. It is 0 in an open loop.
     slots: u32,
     shares: Shares,
-    /// The tokens that a running request makes for each further prompt that the server takes in.
+    /// The tokens that a running request generates while the server prefills one more prompt.
     opening_tokens: f64,
-    /// Whether each of them is made to look like a request that is partly done: the tokens that it
-    /// is spared go into its prompt. The server is then as it will be, from their first tokens on.
+    /// Whether each first request imitates a partly finished request. The tokens cut from its reply are added
+    /// to its prompt. The server is then in its steady state from the first tokens on.
     pub opens_in_mid_flight: bool,
 }
 
@@ -42,7 +43,7 @@ impl Stagger {
             work.ignore_eos && work.output_tokens.as_ref().is_some_and(|length| length.is_fixed());
         let has_own_prompts = work.input_tokens().is_some() && work.cache != Cache::Warm;
         let shares = match settles {
-            // Evenly spread users who pause would never meet, and so would seem faster than real users.
+            // Evenly spread users who pause would never overlap, so they would seem faster than real users.
             true if work.think_time.most.0 > 0 => Shares::Random { seed: work.seed },
             true => Shares::Early,
             false => Shares::Even,
@@ -58,18 +59,18 @@ impl Stagger {
         }
     }
 
-    /// Evenly spread requests never meet as real users' do, which hardly moves a median but flatters a
-    /// tail. So where tails are asked for, they are spread at random.
+    /// Spreads the requests at random if the goals involve tail latencies. Evenly spread requests never
+    /// collide as real requests do. That hardly changes a median, but it makes a tail look too good.
     pub fn for_goals(self, cell: &Cell, goals: &Goals) -> Self {
-        let asks_for_tails = !goals.slo.is_empty() || cell.load.min_requests.is_some();
-        if !asks_for_tails || self.shares != Shares::Early {
+        let needs_tails = !goals.slo.is_empty() || cell.load.min_requests.is_some();
+        if !needs_tails || self.shares != Shares::Early {
             return self;
         }
         Self { shares: Shares::Random { seed: cell.work.seed }, ..self }
     }
 
-    /// Allows for what an earlier level showed of the opening. A request that ended within it would
-    /// have its successor queue behind all the others.
+    /// Lengthens the first requests by what an earlier level measured during its first prefills. If a request
+    /// ended during those prefills, the next request of its slot would queue behind all the others.
     pub fn after(self, cell: &Cell, earlier: &CellResult) -> Self {
         let applies = self.opens_in_mid_flight
             && earlier.settings.work == cell.work
@@ -83,20 +84,21 @@ impl Stagger {
 
     /// The length of a request that would otherwise have `tokens`.
     pub fn length(self, phase: Phase, index: u64, tokens: u32) -> u32 {
-        let Some(place) = self.place(phase, index) else { return tokens };
+        let Some(offset) = self.offset(phase, index) else { return tokens };
         let later_prompts = (u64::from(self.slots) - index - 1) as f64;
-        let share = f64::from(tokens) * place / f64::from(self.slots);
+        let share = f64::from(tokens) * offset / f64::from(self.slots);
         tokens.min((share + self.opening_tokens * later_prompts).ceil() as u32)
     }
 
-    /// A conversation's pauses are shortened like its replies, or all users would think and send in step.
+    /// Shortens a conversation's pause like its replies. Otherwise all users would think and send at the same
+    /// time.
     pub fn pause(self, phase: Phase, index: u64, pause: Nanos) -> Nanos {
-        let share = self.place(phase, index).map_or(1.0, |place| place / f64::from(self.slots));
+        let share = self.offset(phase, index).map_or(1.0, |offset| offset / f64::from(self.slots));
         (pause as f64 * share) as Nanos
     }
 
-    /// From 0 to the number of slots. None unless this is a slot's first job.
-    fn place(self, phase: Phase, index: u64) -> Option<f64> {
+    /// The slot's offset, from 0 to the number of slots. None unless this is the slot's first job.
+    fn offset(self, phase: Phase, index: u64) -> Option<f64> {
         (phase == Phase::Warmup && index < self.slots.into()).then(|| match self.shares {
             Shares::Even => index as f64 + 1.0,
             Shares::Early => index as f64 + FIRST_SHARE,
