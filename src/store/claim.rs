@@ -10,7 +10,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-/// What is made from a run's records.
+/// The files that are generated from a run's records.
 const RESULT_NAMES: [&str; 6] =
     ["requests.csv", "results.json", "results.csv", "results.xlsx", "results.md", "report.html"];
 
@@ -30,13 +30,13 @@ impl Folder {
             path.display(),
             if can_resume { ", or add --resume" } else { "" }
         );
-        // Of two runs started at once, only one can make this.
+        // If two runs start at the same time, only one can create this folder.
         fs::create_dir(path.join("cells")).map_err(|error| unusable(&path, error))?;
         Ok(Self { path })
     }
 
-    /// Claims a folder for a run that is resumed, however early that ended. With nothing there
-    /// yet, resuming is starting, so that one command can be run until it is done.
+    /// Claims a folder for a resumed run, however early that run ended. If the folder is empty, the run
+    /// starts from the beginning. So the same command can be repeated until the run is done.
     pub fn for_resuming(path: &Path) -> Result<Self> {
         require!(
             path.join("run.json").exists() || !holds_measurements(path),
@@ -48,7 +48,7 @@ impl Folder {
         Ok(Self { path: path.to_owned() })
     }
 
-    /// Claims a shard's own folder, within one that all the shards may be given.
+    /// Claims a shard's own folder. It is inside a folder that all the shards may share.
     pub fn for_shard(given: Option<&Path>, shard: Shard, start: Timestamp) -> Result<Self> {
         let common = given.map_or_else(|| default_path(start).into(), Path::to_owned);
         let own = common.join(shard.folder_name());
@@ -61,7 +61,8 @@ impl Folder {
         Self::create(Some(&own))
     }
 
-    /// A folder for results made from other folders. It may hold earlier such results, but no run.
+    /// Claims a folder for results that are generated from other folders. It may hold earlier results of that
+    /// kind, but no run.
     pub fn for_results(given: Option<&Path>) -> Result<Self> {
         match given {
             Some(path) if holds_only_results(path) => Ok(Self { path: path.to_owned() }),
@@ -69,7 +70,7 @@ impl Folder {
         }
     }
 
-    /// Keeps other runs out of the folder for as long as the result is held.
+    /// Keeps other runs out of the folder until the returned file is dropped.
     pub fn lock(&self) -> Result<fs::File> {
         let folder = fs::File::open(&self.path)?;
         // A file system without locks is no reason to refuse.
@@ -81,7 +82,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Gives up a folder in which nothing but the plan has been saved, so that it can be used again.
+    /// Releases a folder in which only the plan has been saved, so that it can be used again.
     pub fn abandon(&self) {
         if holds_measurements(&self.path) || self.path.join("servers").exists() {
             return;
@@ -94,7 +95,7 @@ impl Folder {
     }
 }
 
-/// All that a run may put in its folder.
+/// The names of everything that a run may put in its folder.
 fn names_in_a_run() -> impl Iterator<Item = &'static str> {
     ["run.json", "cells", "servers", "groups.csv"].into_iter().chain(RESULT_NAMES)
 }
@@ -103,8 +104,8 @@ fn holds_run(path: &Path) -> bool {
     names_in_a_run().any(|name| path.join(name).exists())
 }
 
-/// Whether a file is, or is within, a part of an earlier run or of the run that is to go in `out`.
-/// The file's folder must exist.
+/// Whether `file` is one of a run's own files, or is inside one of its own folders. This covers earlier runs
+/// and the run that will be written to `out`. The file's folder must exist.
 pub fn belongs_to_a_run(file: &Path, out: Option<&Path>) -> bool {
     let file = Path::new(".").join(file);
     let in_its_folder = || Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
@@ -123,7 +124,7 @@ fn holds_only_results(path: &Path) -> bool {
     has("report.html") && has("cells") && !has("run.json")
 }
 
-/// Whether it has more than a run leaves that ends before its first cell.
+/// Whether the folder holds any cell, result or shard. A run that ends before its first cell leaves none.
 fn holds_measurements(path: &Path) -> bool {
     let has_cells = fs::read_dir(path.join("cells")).is_ok_and(|mut cells| cells.next().is_some());
     has_cells

@@ -62,12 +62,12 @@ impl Folder {
         Ok(folder.into())
     }
 
-    /// Replaces a file in one step, so that a reader or a kill never meets half of it.
+    /// Replaces a file atomically, so that a reader never sees half of it, even after a kill.
     pub fn write(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
         self.write_from(name, bytes)
     }
 
-    /// The same with contents that are too large to hold.
+    /// Like [`Self::write`], for contents that are too large to hold in memory.
     pub fn write_from(&self, name: impl AsRef<Path>, mut contents: impl Read) -> Result<()> {
         let path = self.path.join(name);
         let temporary = path.with_added_extension("partial");
@@ -83,7 +83,7 @@ impl Folder {
         written.map_err(cannot_write(&path))
     }
 
-    /// A file with no name, on the folder's disk, for writing `name` in steps.
+    /// An unnamed temporary file on the folder's disk, for writing `name` in steps.
     pub fn scratch_file(&self, name: &str) -> Result<fs::File> {
         tempfile::tempfile_in(&self.path).map_err(self.cannot_write(name))
     }
@@ -97,19 +97,19 @@ impl Folder {
         self.write(name, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
     }
 
-    /// Makes this the title of later reports too, if the folder holds a run.
+    /// Saves the title for later reports, if the folder holds a run.
     pub fn save_title(&self, title: &str) -> Result<()> {
         let path = self.path.join("run.json");
         if !path.exists() {
             return Ok(());
         }
-        // As plain JSON, so that all else stays as its release wrote it.
+        // Edit it as plain JSON, so that everything else stays as the original release wrote it.
         let mut run: Map<String, Value> = read_json(&path)?;
         run.insert("title".to_owned(), title.into());
         self.write_json("run.json", &run)
     }
 
-    /// Replaces a file of one value a line. `path` is one that this folder gave.
+    /// Replaces a JSON Lines file. `path` must come from one of this folder's methods.
     pub fn write_lines(&self, path: &Path, values: &[impl Serialize]) -> Result<()> {
         let mut lines = Vec::new();
         for value in values {
@@ -123,10 +123,10 @@ impl Folder {
         self.write_json(format!("cells/{}/cell.json", cell.id), cell)
     }
 
-    /// Removes what an earlier try at a cell left.
+    /// Removes the files of an earlier attempt at a cell.
     pub fn clear_cell(&self, cell_id: &str) -> Result<()> {
         let folder = self.path.join("cells").join(cell_id);
-        // The outcome goes first, so that a kill cannot leave it without its records.
+        // Remove `cell.json` first, so that a kill cannot leave it without its records.
         for removal in [fs::remove_file(folder.join("cell.json")), fs::remove_dir_all(&folder)] {
             match removal {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -186,7 +186,7 @@ impl Folder {
     }
 }
 
-/// The shards' folders directly inside this one.
+/// The shard folders directly inside `path`.
 pub fn shards_in(path: &Path) -> Vec<PathBuf> {
     let is_shard = |entry: &fs::DirEntry| {
         entry.file_name().to_string_lossy().starts_with("shard-")
@@ -195,7 +195,7 @@ pub fn shards_in(path: &Path) -> Vec<PathBuf> {
     readable_entries(path).filter(is_shard).map(|entry| entry.path()).sorted().collect()
 }
 
-/// A folder that is missing, or cannot be read, has none.
+/// The entries of a folder. A missing or unreadable folder has no entries.
 fn readable_entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten()
 }

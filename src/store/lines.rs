@@ -1,4 +1,4 @@
-//! Files of one JSON value a line, which stay readable however their writer ends.
+//! JSON Lines files. They stay readable even if their writer is killed.
 
 use super::unwritable::cannot_write;
 use crate::error::usage;
@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-/// For reading and for writing.
+/// The buffer size for reading and for writing.
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct LineWriter {
@@ -35,8 +35,8 @@ impl LineWriter {
     }
 }
 
-/// Calls `each` with every line's value. A missing file has no lines, and a last line that a
-/// kill or a full disk cut short is not one.
+/// Calls `each` with the value of every line. A missing file has no lines. A last line that a kill or a full
+/// disk truncated is ignored.
 pub fn read<T: DeserializeOwned>(path: &Path, mut each: impl FnMut(T)) -> Result<()> {
     try_read(path, |value| {
         each(value);
@@ -44,7 +44,7 @@ pub fn read<T: DeserializeOwned>(path: &Path, mut each: impl FnMut(T)) -> Result
     })
 }
 
-/// Replaces each line's value, and then the file in one step.
+/// Applies `change` to the value of each line, and then replaces the file atomically.
 pub fn rewrite<T: DeserializeOwned + Serialize>(
     path: &Path,
     change: impl Fn(T) -> T,
@@ -56,12 +56,12 @@ pub fn rewrite<T: DeserializeOwned + Serialize>(
     std::fs::rename(partial, path).map_err(cannot_write(path))
 }
 
-/// As [`read`], stopping at the first error of `each`.
+/// Like [`read`], but stops at the first error of `each`.
 pub fn try_read<T: DeserializeOwned>(path: &Path, each: impl FnMut(T) -> Result<()>) -> Result<()> {
     parse(path, |line| serde_json::from_slice(line), each)
 }
 
-/// As [`try_read`], with a parser of the caller's.
+/// Like [`try_read`], but with a custom parser.
 pub(super) fn parse<T>(
     path: &Path,
     parser: impl Fn(&[u8]) -> serde_json::Result<T>,

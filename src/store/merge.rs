@@ -24,14 +24,14 @@ struct ShardFolder {
     cells: HashMap<String, CellFile>,
 }
 
-/// A request's send or its end. An end sorts before a send at the same time.
+/// The send or the end of a request. At equal times, an end sorts before a send.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct InFlightChange {
     at_us: u64,
     by: i8,
 }
 
-/// Opens each folder; or the shards inside it, if that is all that it holds.
+/// Opens each folder. If a folder holds only shards, opens those shards instead.
 pub fn open_all(paths: &[PathBuf]) -> Result<Vec<(Folder, RunFile)>> {
     let mut opened = Vec::new();
     for path in paths {
@@ -47,7 +47,7 @@ pub fn open_all(paths: &[PathBuf]) -> Result<Vec<(Folder, RunFile)>> {
 }
 
 impl Shards {
-    /// Refuses anything but each shard of one run, once.
+    /// Fails unless the folders are all the shards of one run, each exactly once.
     pub fn new(opened: Vec<(Folder, RunFile)>) -> Result<Self> {
         let mut parts = Vec::new();
         for (folder, run) in opened {
@@ -70,8 +70,7 @@ impl Shards {
         Ok(Self(parts))
     }
 
-    /// The folder to merge into: one that holds only shards or an earlier merge of these, or a
-    /// new one.
+    /// The folder to merge into. It is new, holds only shards, or holds an earlier merge of these shards.
     pub fn destination(&self, path: Option<&Path>) -> Result<Folder> {
         match path {
             Some(path) if self.may_reuse(path) => Ok(Folder { path: path.into() }),
@@ -85,7 +84,8 @@ impl Shards {
         is_merged && agreement::difference_of_runs(&run, &self.0[0].run).is_none()
     }
 
-    /// Writes the run to `out`. Its `run.json` comes last, so a merge that is cut short is no run.
+    /// Writes the merged run to `out`. `run.json` is written last, so an interrupted merge does not look like
+    /// a run.
     pub fn merge_into(&self, out: &Folder) -> Result<RunFile> {
         let first = &self.0[0].run;
         for (position, planned) in first.cells.iter().enumerate() {
@@ -111,27 +111,29 @@ impl Shards {
             CellFile { id: id.clone(), settings: planned.cell.clone(), ..CellFile::default() };
         let cells: Vec<&CellFile> =
             self.0.iter().map(|part| part.cells.get(id).unwrap_or(&unreached)).collect();
-        let watcher = best_watcher(&cells);
+        let sample_source = best_sample_source(&cells);
         let longest_us = cells.iter().filter_map(|cell| wall_us(cell)).max();
         let (status, error) = outcome(&cells);
         let mut merged = CellFile {
             status,
             error,
             // Only the shard that ended last has the counters from after every request.
-            counters_whole: cells[watcher].counters_whole && wall_us(cells[watcher]) == longest_us,
+            counters_whole: cells[sample_source].counters_whole
+                && wall_us(cells[sample_source]) == longest_us,
             account: None,
             shard: None,
             records: 0,
-            ..cells[watcher].clone()
+            ..cells[sample_source].clone()
         };
         let accounts: Option<Vec<&Account>> =
             cells.iter().map(|cell| account_if_complete(cell)).collect();
         let Some(accounts) = accounts else {
-            // Without one shard's records, those of the others would pass for the whole load.
+            // If one shard's records are missing, the other shards' records would be mistaken for the whole
+            // load.
             return Ok(CellFile { started_at: None, ..merged });
         };
         out.write_cell(&merged)?;
-        let changes = self.copy_lines(&mut merged, &self.0[watcher].folder, out)?;
+        let changes = self.copy_lines(&mut merged, &self.0[sample_source].folder, out)?;
         merged.account = Some(Account {
             wall_us: longest_us.unwrap_or(0),
             peak_in_flight: peak(changes),
@@ -141,11 +143,11 @@ impl Shards {
         Ok(merged)
     }
 
-    /// Copies every shard's records, counting them in `merged`, and the watcher's samples.
+    /// Copies every shard's records, and counts them in `merged`. The samples come only from `sample_source`.
     fn copy_lines(
         &self,
         merged: &mut CellFile,
-        watcher: &Folder,
+        sample_source: &Folder,
         out: &Folder,
     ) -> Result<Vec<InFlightChange>> {
         let id = &merged.id;
@@ -162,7 +164,7 @@ impl Shards {
             })?;
         }
         let mut samples = LineWriter::create(out.samples_path(id))?;
-        lines::try_read(&watcher.samples_path(id), |sample: Sample| samples.append(&sample))?;
+        lines::try_read(&sample_source.samples_path(id), |sample: Sample| samples.append(&sample))?;
         records.flush()?;
         samples.flush()?;
         Ok(changes)
@@ -174,7 +176,7 @@ impl ShardFolder {
         self.run.shard.map_or(0, |shard| shard.index)
     }
 
-    /// How many shards its run has.
+    /// The number of shards in this shard's run.
     fn count(&self) -> u32 {
         self.run.shard.map_or(0, |shard| shard.count)
     }
@@ -185,7 +187,7 @@ impl ShardFolder {
         self.run.cells.iter().all(|cell| has_ended(&cell.id))
     }
 
-    /// Refuses anything but another shard of the same run.
+    /// Fails unless `other` is a different shard of the same run.
     fn check_against(&self, other: &Self) -> Result<()> {
         let ours = self.folder.path.display();
         let theirs = other.folder.path.display();
@@ -202,7 +204,7 @@ impl ShardFolder {
         Ok(())
     }
 
-    /// The first thing in which the two cannot be shards of one run.
+    /// Names the first difference that shows that the two shards belong to different runs.
     fn difference(&self, other: &Self) -> Option<&'static str> {
         if self.count() != other.count() {
             return Some("the number of shards");
@@ -253,13 +255,13 @@ fn wall_us(cell: &CellFile) -> Option<u64> {
     Some(cell.account.as_ref()?.wall_us)
 }
 
-/// Each shard watched the same server, so one's samples are all of them. This is the place of the
-/// one that saw most: it had the GPUs in view, and ran longest.
-fn best_watcher(cells: &[&CellFile]) -> usize {
+/// The index of the shard whose samples are used. Every shard sampled the same server, so one shard is
+/// enough. A shard that could read the GPUs is preferred, and then the shard that ran longest.
+fn best_sample_source(cells: &[&CellFile]) -> usize {
     cells.iter().position_max_by_key(|cell| (cell.gpus.is_some(), wall_us(cell))).unwrap_or(0)
 }
 
-/// None unless the shard began the cell and saw it to its end.
+/// The shard's account of the cell. None unless the shard started the cell and was not interrupted.
 fn account_if_complete(cell: &CellFile) -> Option<&Account> {
     if cell.started_at.is_none() || cell.status == CellStatus::Interrupted {
         return None;
@@ -267,7 +269,7 @@ fn account_if_complete(cell: &CellFile) -> Option<&Account> {
     cell.account.as_ref()
 }
 
-/// A cell is only as good as its worst shard.
+/// The status and error of a merged cell, which are those of its worst shard.
 fn outcome(cells: &[&CellFile]) -> (CellStatus, Option<Failure>) {
     let failed = cells.iter().position(|cell| cell.status.is_failure());
     let Some(worst) = failed.or(cells.iter().position(|cell| cell.status != CellStatus::Ok)) else {

@@ -6,7 +6,7 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-/// A file could not be written. It displays with the remedy, where the cause shows one.
+/// The error for a file that could not be written. Its message includes a remedy, if the cause has one.
 #[derive(Debug)]
 pub struct CannotWrite {
     path: PathBuf,
@@ -29,7 +29,7 @@ pub fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> anyhow::Error {
     |cause| CannotWrite { path: path.to_owned(), cause }.into()
 }
 
-/// For a folder that fails before anything is measured, when the user can still choose another.
+/// The error for a folder that fails before anything is measured. The user can still choose another folder.
 pub fn unusable(path: &Path, error: io::Error) -> anyhow::Error {
     let remedy = remedy(&error).map(|remedy| format!("{remedy}, or ")).unwrap_or_default();
     usage!("cannot write to {}: {error}; {remedy}choose another folder with --out", path.display())

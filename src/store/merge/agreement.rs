@@ -4,15 +4,16 @@ use crate::model::folder::{CellFile, RunFile};
 use crate::model::workload::WorkloadFacts;
 use serde_json::{Value, json};
 
-/// Values, each with what a message calls it.
+/// Values to compare, each with its name for an error message.
 type Named = [(&'static str, Value); 4];
 
-/// The name of the first thing in which they differ.
+/// Names the first difference between two shards' runs. None if they agree.
 pub fn difference_of_runs(ours: &RunFile, theirs: &RunFile) -> Option<&'static str> {
     first_unequal(of_run(ours), of_run(theirs))
 }
 
-/// Likewise, for two shards' parts of one cell. A part that never began has nothing to compare.
+/// Names the first difference between two shards' parts of one cell. A part that never started is not
+/// compared.
 pub fn difference_of_cells(ours: &CellFile, theirs: &CellFile) -> Option<&'static str> {
     if ours.started_at.is_none() || theirs.started_at.is_none() {
         return None;
@@ -30,7 +31,7 @@ fn of_run(run: &RunFile) -> Named {
 }
 
 fn of_cell(cell: &CellFile) -> Named {
-    // Each shard times that for itself.
+    // Each shard measures the cost of an image separately, so that cost may differ.
     let counting = WorkloadFacts { each_image: None, ..cell.workload.clone() };
     [
         ("their input files", json!(cell.workload.fingerprint)),
