@@ -17,7 +17,7 @@ use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use std::path::Path;
 
-/// Returns the flags that replay the file.
+/// Writes the requests to `path`. Returns the flags that replay the file.
 pub fn run(
     plan: &Plan,
     path: &Path,
@@ -78,14 +78,14 @@ pub fn run(
             .notice("The headers of classes and rows are secret, and are not written to the file.");
     }
     if let Err(error) = written.and_then(|_| file.flush()) {
-        // A part of the requests would pass for all of them.
+        // An incomplete file could be mistaken for the whole workload.
         let _ = std::fs::remove_file(path);
         return Err(error);
     }
     Ok(replay_flags(path, load, &cell.work))
 }
 
-/// None if the plan has several cells, or searches.
+/// The plan's only cell. None if the plan has several cells or a search.
 fn only_cell(plan: &Plan) -> Option<(&Scenario, &Cell)> {
     let scenario = plan.selected().exactly_one().ok()?;
     match &scenario.cells[..] {

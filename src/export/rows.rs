@@ -1,4 +1,4 @@
-//! A workload as a file: OpenAI's batch format, with each request's time if the loop is open.
+//! Writes a workload in OpenAI's batch format. In an open loop, each row also has its request's time.
 
 use crate::model::field::Field;
 use crate::model::record::Phase;
@@ -13,10 +13,11 @@ use crate::workload::script::Script;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-/// A timed warm-up in a closed loop would never end on a clock that stood at zero.
+/// The clock time that is given to the schedule. At time zero, a closed loop's timed warm-up would never end.
 const LONG_AFTER_ANY_WARM_UP: Nanos = u64::MAX / 2;
 
-/// Passes on each measured request as a row. Returns whether any has headers of its own, which are not written.
+/// Calls `each` with a row for every measured request. Returns whether any request has its own headers, which
+/// are not written.
 pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> Result<bool> {
     let cell = &workload.cell;
     let mut schedule = Schedule::new(&cell.load, cell.work.seed, workload.times.clone());
@@ -50,32 +51,33 @@ pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> 
     Ok(has_headers)
 }
 
-/// Without the fields that are one server's. Those that defeat caches are among them, so that a
-/// replay chooses its own, and is as cold as the original.
+/// The script's template without server-specific fields. This removes the fields that defeat caches too. A
+/// replay then chooses its own values, and its cache is as cold as in the original run.
 fn portable(script: &Script, work: &Work) -> Template {
     let mut template = Template::clone(&script.template);
     template.common.stream = false;
     template.common.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
-    // Data sets are read in chat's format, whichever API they are then sent to.
+    // Data sets are always read in the chat format, whichever API they are sent to.
     if template.api.converses() && *template.api != chat::API {
         template.api = &chat::API;
         template.common.fields.insert(Field::IgnoreEos);
-        // Chat's switch means nothing to the others, so a replay is given the flag.
+        // Chat's thinking field means nothing to the other APIs, so a replay gets `--thinking` instead.
         template.common.generation.thinking = None;
     }
     let class =
         work.classes().iter().find(|class| Some(&class.name) == script.requested.category.as_ref());
-    // The saved fields have their secrets hidden.
+    // Use the original fields, because the saved fields have their secrets hidden.
     template.extra = class.map_or(work, |class| &class.work).extra_body.clone();
     template
 }
 
-/// A turn is its message or a list of them; or with options of its own, a body with only its messages.
-/// A pause goes beside the turn, unless the replay's `--think-time` gives it.
+/// The later turns of a conversation. A turn is written as one message or a list of messages. A turn with its
+/// own options is written as a body that has only that turn's messages. A pause is written with its turn,
+/// unless the replay's `--think-time` provides it.
 fn followups(mut script: Script, template: &Template, work: &Work) -> Value {
     let mut written = Vec::new();
     while let Some(turn) = script.later.pop_front() {
-        let said = match (turn.options, &turn.messages[..]) {
+        let content = match (turn.options, &turn.messages[..]) {
             (None, [only]) => chat::message(only),
             (None, several) => several.iter().map(chat::message).collect(),
             (Some(options), _) => {
@@ -86,9 +88,9 @@ fn followups(mut script: Script, template: &Template, work: &Work) -> Value {
         };
         let has_a_delay = turn.pause > 0 && work.think_time.most.0 == 0;
         written.push(if has_a_delay {
-            json!({ "delay": turn.pause as f64 / MILLISECOND as f64, "turn": said })
+            json!({ "delay": turn.pause as f64 / MILLISECOND as f64, "turn": content })
         } else {
-            said
+            content
         });
     }
     written.into()
