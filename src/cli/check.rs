@@ -29,7 +29,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
     let display = Display::new();
     let mut models: Vec<_> = args.target.model.iter().cloned().map(Some).collect();
     if models.is_empty() {
-        // None asks for the server's first.
+        // None selects the server's first model.
         models.push(None);
     }
     let mut checks = Vec::new();

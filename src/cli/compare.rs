@@ -52,10 +52,10 @@ pub fn execute(args: &Args) -> Result<Exit> {
         several => runs(several)?,
     };
     if let Some(name) = &args.baseline {
-        let place = find_baseline(name, &contenders)?;
-        contenders[..=place].rotate_right(1);
+        let index = find_baseline(name, &contenders)?;
+        contenders[..=index].rotate_right(1);
     }
-    // A plan goes on past an arm that fails, and so does the comparison of its arms.
+    // A plan continues after an arm fails, and so does the comparison of its arms.
     let failed: Vec<Contender> =
         contenders.extract_if(.., |arm| arm.origin.is_a_plan && arm.has_failed()).collect();
     let left_out = format!(
@@ -94,7 +94,8 @@ fn arms(folder: &Path) -> Result<Vec<Contender>> {
     Ok(arms)
 }
 
-/// Each goes by its folder's name, or by its path if two folders have one name.
+/// Opens each run. Runs are named after their folders, or after their paths if two folders have the same
+/// name.
 fn runs(folders: &[PathBuf]) -> Result<Vec<Contender>> {
     let names_clash = !folders.iter().map(|path| folder_name(path)).all_unique();
     let name =
@@ -123,32 +124,33 @@ fn open(path: &Path, name: String) -> Result<Contender> {
     Ok(Contender { name, cells: compare::read(folder)?, origin })
 }
 
-/// A name goes before a label.
+/// The index of the contender that `name` selects. A matching name takes priority over a matching label.
 fn find_baseline(name: &str, contenders: &[Contender]) -> Result<usize> {
-    let by_name = contenders.iter().position(|one| one.is_named(name));
-    let places = match by_name {
-        Some(place) => vec![place],
-        None => contenders.iter().positions(|one| one.has_label(name)).collect(),
+    let by_name = contenders.iter().position(|contender| contender.is_named(name));
+    let indices = match by_name {
+        Some(index) => vec![index],
+        None => contenders.iter().positions(|contender| contender.has_label(name)).collect(),
     };
-    let names = |places: &[usize]| places.iter().map(|&place| &contenders[place].name).join(", ");
-    match places[..] {
+    let names = |indices: &[usize]| indices.iter().map(|&index| &contenders[index].name).join(", ");
+    match indices[..] {
         [] => Err(usage!(
             "--baseline {name}: nothing has that name or label; choose from {}",
-            contenders.iter().map(|one| &one.name).join(", ")
+            contenders.iter().map(|contender| &contender.name).join(", ")
         )),
-        [place] if contenders[place].has_failed() => Err(usage!(
+        [index] if contenders[index].has_failed() => Err(usage!(
             "--baseline {name} has no successful cell; run `inferload report` to see why"
         )),
-        [place] => Ok(place),
-        _ => {
-            Err(usage!("--baseline {name} matches several set-ups; choose from {}", names(&places)))
-        }
+        [index] => Ok(index),
+        _ => Err(usage!(
+            "--baseline {name} matches several set-ups; choose from {}",
+            names(&indices)
+        )),
     }
 }
 
 fn require_matches(lineup: &Lineup, contenders: &[Contender]) -> Result<()> {
     for (comparison, other) in lineup.comparisons.iter().zip(&contenders[1..]) {
-        // To a gate, a cell that has no match is a finding in itself.
+        // For a gate, a cell without a match is itself a finding.
         let gate_has_findings = !lineup.gates.is_empty() && !comparison.unmatched.is_empty();
         let has_corrupt_levels = comparison.failed.iter().any(|level| level.corrupt_output);
         if !comparison.cells.is_empty()
@@ -158,7 +160,10 @@ fn require_matches(lineup: &Lineup, contenders: &[Contender]) -> Result<()> {
         {
             continue;
         }
-        let remedy = match [&contenders[0], other].into_iter().find(|one| one.has_failed()) {
+        let remedy = match [&contenders[0], other]
+            .into_iter()
+            .find(|contender| contender.has_failed())
+        {
             Some(failed) => {
                 format!("{} has no successful cell; run `inferload report` to see why", failed.name)
             }

@@ -88,10 +88,10 @@ fn execute() -> Result<Exit> {
     if let Some(translation) = &vllm {
         words.splice(2.., translation.words.iter().map(OsString::from));
     }
-    let asks_in_short =
+    let wants_short_help =
         words.get(1).is_some_and(|it| it == "run") && words.iter().any(|it| it == "-h");
     let matches = match Cli::command().try_get_matches_from(words) {
-        Err(error) if error.kind() == clap::error::ErrorKind::DisplayHelp && asks_in_short => {
+        Err(error) if error.kind() == clap::error::ErrorKind::DisplayHelp && wants_short_help => {
             print(&short_help::text(&run::Args::augment_args(clap::Command::new("run"))))?;
             return Ok(Exit::Done);
         }
@@ -123,7 +123,7 @@ fn execute() -> Result<Exit> {
     }
 }
 
-/// Without quotes a header's key is a word of its own, which any later error would print.
+/// Refuses an unquoted secret header. Its key would be a separate argument, which a later error could print.
 fn refuse_split_header(words: &[OsString]) -> Result<()> {
     for (flag, value) in words.iter().tuple_windows() {
         if flag == "--header"
@@ -136,7 +136,8 @@ fn refuse_split_header(words: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// The arguments of `run` in inferload's flags, if they were written for `vllm bench serve`.
+/// Translates the arguments of `run` into inferload's flags. None unless they were written for
+/// `vllm bench serve`.
 fn vllm_line(words: &[OsString]) -> Result<Option<Translation>> {
     let texts: Option<Vec<String>> =
         words.iter().skip(1).map(|word| word.to_str().map(str::to_owned)).collect();

@@ -7,12 +7,12 @@ use crate::store::Folder;
 use anyhow::Result;
 use std::io::{ErrorKind, Write};
 
-/// How a command that ran to its end turned out.
+/// The outcome of a command that ended without an error.
 #[derive(Clone, Copy)]
 pub(super) enum Exit {
     Done,
     Failed,
-    /// A gate could not tell.
+    /// The result of a gate was inconclusive.
     Inconclusive,
     Interrupted,
 }
@@ -26,7 +26,7 @@ impl Exit {
     }
 }
 
-/// Writes to standard output. A reader that has gone, such as `head`, is no error.
+/// Writes to standard output. It is not an error if the reader, such as `head`, has closed the pipe.
 pub(super) fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {

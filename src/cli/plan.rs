@@ -69,7 +69,8 @@ impl PlanArgs {
         Ok(plan)
     }
 
-    /// A typed length replaces a plan's `min-requests`, but not one that was typed with it.
+    /// Refuses `--min-requests` together with an exact length on the command line. A length on the command
+    /// line may still replace a plan's `min-requests`.
     fn check_typed_length(&self) -> Result<()> {
         let load = &self.settings.load;
         let is_exact =
@@ -83,7 +84,7 @@ impl PlanArgs {
     }
 }
 
-/// A plan's text, with plain line ends whichever system saved it.
+/// Reads a plan's text, and converts all line endings to `\n`.
 fn read(path: &Path) -> Result<String> {
     let file = File::new("the plan", path.to_owned(), None, &mut Vec::new())?;
     let mut text = String::new();
@@ -100,7 +101,8 @@ fn read(path: &Path) -> Result<String> {
 /// What `--dry-run` shows: the cells and the server starts, in order.
 #[derive(Default)]
 pub struct DryRun {
-    /// Of the servers that are measured at once, these count only the first.
+    /// The total duration. If several servers are measured at the same time, this and `seconds` count only
+    /// the first server.
     extent: Extent,
     seconds: Option<f64>,
     /// Whether the totals leave out a search, or a cell whose length a file decides.
@@ -112,7 +114,7 @@ pub struct DryRun {
 }
 
 impl DryRun {
-    /// `earlier` are the cells of a run to go by.
+    /// `earlier` are the cells of an earlier run, from which the times are estimated.
     pub fn new(plan: &Plan, earlier: &[CellResult]) -> Self {
         let forecast = Forecast::new(earlier);
         let mut listing = Self::default();

@@ -55,8 +55,8 @@ pub struct OutputFlags {
     pub require_slo: bool,
 }
 
-/// What a report is made from, and where it goes.
-struct Material {
+/// The input and the output folder of a report.
+struct ReportInput {
     folders: Vec<Folder>,
     run: RunFile,
     out: Folder,
@@ -65,7 +65,7 @@ struct Material {
 pub fn execute(args: &Args) -> Result<Exit> {
     let opened = open(&args.folders)?;
     let has_shards = opened.iter().any(|(_, run)| run.shard.is_some());
-    let Material { folders, mut run, out } =
+    let ReportInput { folders, mut run, out } =
         if has_shards { args.merge_shards(opened)? } else { args.join_runs(opened)? };
     for folder in &folders {
         for cell in folder.cells()? {
@@ -84,7 +84,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
     if folders.len() > 1 || run.shard_hosts.is_empty() {
         return Ok(args.output.gate(&results));
     }
-    // This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
+    // A sharded run ends here. So, like `run`, this reports a failed cell in its exit code.
     ensure!(
         !run.is_partial,
         "a shard has not measured all its cells, so only the cells that every shard finished \
@@ -93,7 +93,8 @@ pub fn execute(args: &Args) -> Result<Exit> {
     Ok(args.output.exit(&results))
 }
 
-/// A partial merge is opened as its shards, which may have got further since.
+/// Opens the folders. For a partial merge it opens the shards, because they may have measured more since
+/// then.
 fn open(paths: &[PathBuf]) -> Result<Vec<(Folder, RunFile)>> {
     let opened = merge::open_all(paths)?;
     if let [(folder, run)] = &opened[..]
@@ -108,26 +109,26 @@ fn open(paths: &[PathBuf]) -> Result<Vec<(Folder, RunFile)>> {
 }
 
 impl Args {
-    fn merge_shards(&self, opened: Vec<(Folder, RunFile)>) -> Result<Material> {
+    fn merge_shards(&self, opened: Vec<(Folder, RunFile)>) -> Result<ReportInput> {
         let shards = Shards::new(opened)?;
-        let holder_of_all = match &self.folders[..] {
+        let shards_parent = match &self.folders[..] {
             [only] if !shards_in(only).is_empty() => Some(only.as_path()),
             _ => None,
         };
-        let out = shards.destination(self.out.as_deref().or(holder_of_all))?;
+        let out = shards.destination(self.out.as_deref().or(shards_parent))?;
         let run = shards.merge_into(&out)?;
-        Ok(Material { folders: vec![out.clone()], run, out })
+        Ok(ReportInput { folders: vec![out.clone()], run, out })
     }
 
-    /// The first run's file stands for all.
-    fn join_runs(&self, opened: Vec<(Folder, RunFile)>) -> Result<Material> {
+    /// Joins several runs. The first run's `run.json` represents all of them.
+    fn join_runs(&self, opened: Vec<(Folder, RunFile)>) -> Result<ReportInput> {
         let (folders, mut runs): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
         let out = if self.out.is_none() && self.folders.len() == 1 {
             folders[0].clone()
         } else {
             Folder::for_results(self.out.as_deref())?
         };
-        Ok(Material { folders, run: runs.swap_remove(0), out })
+        Ok(ReportInput { folders, run: runs.swap_remove(0), out })
     }
 }
 
@@ -140,7 +141,7 @@ impl OutputFlags {
         Ok(())
     }
 
-    /// That of a run: by its cells' failures, and then by any gate.
+    /// The exit status of a run. Failed cells decide it first, and then `--require-slo`.
     pub fn exit(&self, results: &Results) -> Exit {
         match Exit::of(results) {
             Exit::Done => self.gate(results),
@@ -178,8 +179,8 @@ impl OutputFlags {
             return print_json(results);
         }
         if let Some(shard) = results.cells.first().and_then(|cell| cell.shard) {
-            let holder_of_all = folder.path.parent().unwrap_or(&folder.path);
-            return print(&terminal::shard(shard, results, holder_of_all));
+            let shards_parent = folder.path.parent().unwrap_or(&folder.path);
+            return print(&terminal::shard(shard, results, shards_parent));
         }
         let summary = terminal::summary(&Summary::new(results));
         print(&(summary + &report_line(folder)))

@@ -80,7 +80,7 @@ pub struct Args {
     output: OutputFlags,
 }
 
-/// `vllm` is there if the flags were those of `vllm bench serve`.
+/// `vllm` is None unless the flags were written for `vllm bench serve`.
 pub fn execute(
     args: &Args,
     matches: &clap::ArgMatches,
@@ -130,7 +130,7 @@ pub fn execute(
     }
 }
 
-/// A configuration that an interrupted run never came to may be the best.
+/// Refuses an unfinished run, because a configuration that it never measured may be the best.
 fn require_finished(path: &Path, cells: &[CellResult]) -> Result<()> {
     let (_, run) = Folder::open(path)?;
     let ended = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
@@ -149,7 +149,8 @@ fn require_finished(path: &Path, cells: &[CellResult]) -> Result<()> {
     Ok(())
 }
 
-/// The earlier run is judged by this plan's SLO, or if that has none by its own.
+/// Keeps only the earlier run's best configurations. That run is judged by this plan's SLO, or by its own SLO
+/// if this plan has none.
 fn keep_the_best(plan: &mut Plan, path: &Path, top: usize) -> Result<()> {
     let slo = plan.selected().map(|scenario| &scenario.goals.slo).find(|slo| !slo.is_empty());
     let with_slo = |goals: &mut Goals| goals.slo = slo.unwrap_or(&goals.slo).clone();
@@ -184,7 +185,7 @@ fn keep_the_best(plan: &mut Plan, path: &Path, top: usize) -> Result<()> {
     Ok(())
 }
 
-/// The cells of the run that `flag` names, with their goals changed.
+/// The cells of the run that `flag` names. `change` is applied to their goals.
 fn earlier_cells(flag: &str, path: &Path, change: impl Fn(&mut Goals)) -> Result<Vec<CellResult>> {
     let (folder, _) = Folder::open(path)?;
     let mut cells = Vec::new();
@@ -221,7 +222,7 @@ fn measure(args: &Args, plan: &Plan, vllm: Option<&Translation>) -> Result<Exit>
     let interrupt = Interrupt::on_signals()?;
     let display = Display::new();
     give_notices(plan, vllm, &display);
-    // Shards would write over one another, each with a part of the figures.
+    // Shards would overwrite each other's file, and each shard has only part of the figures.
     let result_file = match plan.shard {
         Some(_) => None,
         None => vllm.and_then(|line| line.result_file.as_ref()),
@@ -246,7 +247,7 @@ fn measure(args: &Args, plan: &Plan, vllm: Option<&Translation>) -> Result<Exit>
     if !interrupt.is_raised() {
         return Ok(args.output.exit(&finished.results));
     }
-    // A timetable has passed by then.
+    // A run with a timetable cannot be resumed, because its start times will have passed.
     if plan.timetable.is_none() {
         let command =
             command::to_resume(&plan.secrets.scrub_command(&command), &finished.folder.path);
@@ -255,14 +256,14 @@ fn measure(args: &Args, plan: &Plan, vllm: Option<&Translation>) -> Result<Exit>
         } else {
             String::new()
         };
-        // It is not wrapped, so that it can be pasted.
+        // The command is not wrapped, so that it can be pasted.
         let _ =
             writeln!(std::io::stderr(), "To finish the run{secrets}:\n  {}", text::plain(&command));
     }
     Ok(Exit::Interrupted)
 }
 
-/// Says where the run will not do what the user may expect.
+/// Warns where the run will not do what the user may expect.
 fn give_notices(plan: &Plan, vllm: Option<&Translation>, display: &Display) {
     if plan.shard.is_none()
         && let Some(rank) = shard::launched_as(&environment_variable)

@@ -2,7 +2,8 @@
 
 use clap::Command;
 
-/// Each has its short name and its value's name from the flag itself.
+/// The flags to show, with their help text. The short name and the value name come from the flag's
+/// definition.
 const FLAGS: [(&str, &str); 12] = [
     ("url", "The server, such as localhost:8000"),
     ("sim", "Measure the built-in simulated server instead"),
@@ -34,7 +35,7 @@ Examples:
 
 const FLAG_WIDTH: usize = 25;
 
-/// `run` is that command's parser.
+/// `run` is the parser of the `run` command.
 pub fn text(run: &Command) -> String {
     let mut text = OPENING.to_owned();
     for (name, help) in FLAGS {

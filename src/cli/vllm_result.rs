@@ -1,4 +1,4 @@
-//! The file that a line of `vllm bench serve` asks for with `--save-result`.
+//! The result file that `--save-result` requests on a `vllm bench serve` command line.
 
 use crate::error::{require, usage};
 use crate::model::results::Results;
@@ -10,7 +10,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-/// Makes the file's folder, and finds out before any load whether it can be written there.
+/// Creates the file's folder, and checks that the file can be written there before any load is sent.
 pub fn check(file: &ResultFile, out: Option<&Path>) -> Result<()> {
     let mut folder = Path::new(".").join(&file.folder);
     if let Some(name) = &file.name {
@@ -34,7 +34,7 @@ pub fn check(file: &ResultFile, out: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-/// A line for each cell that was measured, as `--append-result` makes them.
+/// Writes one line for each measured cell, in the format of `--append-result`.
 pub fn save(file: &ResultFile, results: &Results) -> Result<()> {
     let measured = results.cells.iter().filter(|cell| cell.started_at.is_some());
     let cells: Vec<_> = measured.map(|cell| vllm::result_of_line(cell, file)).collect();
@@ -48,7 +48,7 @@ pub fn save(file: &ResultFile, results: &Results) -> Result<()> {
     })
 }
 
-/// vLLM ends no file with a newline, and puts one before what it appends.
+/// Appends as vLLM does: with a newline before the new text, and no newline at the end of the file.
 fn append(path: &Path, lines: &str) -> io::Result<()> {
     let mut file = fs::File::options().create(true).append(true).open(path)?;
     let separator = if file.metadata()?.len() > 0 { "\n" } else { "" };

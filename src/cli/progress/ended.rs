@@ -35,12 +35,12 @@ impl Ended {
     pub fn new(name: String, cell: &CellResult) -> Self {
         let fails_the_slo = cell.verdicts.slo.as_ref().is_some_and(|slo| slo.met == Verdict::No);
         let outcome = verdict::mark(cell).or(fails_the_slo.then_some(verdict::FAILS_THE_SLO));
-        // A shard's figures are not the server's.
+        // A shard's figures cover only part of the load, so they are not shown.
         let figures = FIGURES.map(|(_, _, figure)| figure(cell).filter(|_| cell.shard.is_none()));
         Self { name, figures, outcome }
     }
 
-    /// For a log.
+    /// The row as one line of text, for a log.
     pub fn line(&self) -> String {
         let figures = FIGURES.iter().zip(&self.figures).filter_map(|((title, ..), figure)| {
             Some(if *title == "margin" {
@@ -56,8 +56,8 @@ impl Ended {
 pub fn table(rows: &[Ended], width: usize) -> Vec<String> {
     let mut table = Table::default();
     table.words("cell", rows.iter().map(|row| Some(row.name.clone())));
-    for (place, (title, need, _)) in FIGURES.into_iter().enumerate() {
-        table.figures(title, need, rows.iter().map(|row| row.figures[place].clone()));
+    for (column, (title, need, _)) in FIGURES.into_iter().enumerate() {
+        table.figures(title, need, rows.iter().map(|row| row.figures[column].clone()));
     }
     table.words("", rows.iter().map(|row| row.outcome.map(str::to_owned)));
     table.lines(width)

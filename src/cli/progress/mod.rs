@@ -1,5 +1,5 @@
-//! Progress on standard error. On a terminal that is the rows so far with a live panel below them, which
-//! give way to the results. Elsewhere it is plain lines.
+//! Progress on standard error. A terminal shows the finished rows with a live panel below them, and the
+//! results replace both. Any other output gets plain lines.
 
 mod ended;
 mod outbox;
@@ -22,15 +22,15 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// The least time between two drawings of the panel.
+/// The minimum time between two redraws of the panel.
 const REDRAW_EVERY: Nanos = 250 * MILLISECOND;
-/// A notice is waited for, so that it comes before what follows on standard output. A write that
-/// takes longer than this is blocked, and is not waited for again.
+/// How long to wait for a notice to be written, so that it appears before later text on standard output. A
+/// write that takes longer is blocked, and is not waited for again.
 const NOTICE_PATIENCE: Duration = Duration::from_millis(100);
-/// The same when the work is over, after which unwritten text may be lost.
+/// How long to wait for the last write when the work is over. After that, unwritten text may be lost.
 const FINAL_PATIENCE: Duration = Duration::from_secs(2);
-/// The panel and the rows' header take this many lines. What is redrawn must fit the screen, so
-/// earlier rows are then left to scroll away.
+/// The panel and the table's header take this many lines. Redrawn text must fit the screen, so earlier rows
+/// are left to scroll away when the screen is full.
 const LINES_BESIDE_ROWS: usize = 10;
 
 pub struct Display {
@@ -41,8 +41,8 @@ pub struct Display {
 struct Screen {
     outbox: Arc<Outbox>,
     is_terminal: bool,
-    /// Where there is no panel, the latest status.
-    said: String,
+    /// The latest status that was printed. It is used only when there is no panel.
+    last_status: String,
     rows: Vec<Ended>,
     /// The running cell's number and name.
     heading: String,
@@ -63,7 +63,7 @@ impl Display {
         let screen = Screen {
             outbox: outbox.clone(),
             is_terminal,
-            said: String::new(),
+            last_status: String::new(),
             rows: Vec::new(),
             heading: String::new(),
             panel: None,
@@ -77,16 +77,16 @@ impl Display {
         self.screen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes way for the results.
+    /// Clears the panel and the rows, before the results are printed.
     pub fn clear(&self) {
         self.outbox.redraw(String::new());
-        // The results would have to wait for the same terminal.
+        // On a shared terminal, the results would be blocked too, so there is no reason to stop waiting.
         let shares_terminal = stderr().is_terminal() && stdout().is_terminal();
         self.outbox.flush(if shares_terminal { Duration::MAX } else { FINAL_PATIENCE });
     }
 }
 
-/// A closed stream is no reason to end a measurement.
+/// Writes to standard error, and ignores errors. A closed stream is no reason to end a measurement.
 fn write(lines: &str) {
     let _ = stderr().write_all(lines.as_bytes());
 }
@@ -140,13 +140,14 @@ impl Screen {
         let text = plain(text);
         if self.is_terminal {
             self.draw(vec![text]);
-        } else if text != self.said {
+        } else if text != self.last_status {
             self.outbox.lines(&format!("{text}\n"));
-            self.said = text;
+            self.last_status = text;
         }
     }
 
-    /// Draws the rows, and these lines below them. One that wrapped could not be redrawn in place.
+    /// Draws the rows, and these lines below them. Lines are truncated, because a wrapped line cannot be
+    /// redrawn in place.
     fn draw(&self, below: Vec<String>) {
         let width = width();
         let mut lines = ended::table(&self.rows, width);
@@ -183,7 +184,8 @@ impl Screen {
         self.draw(Vec::new());
     }
 
-    /// Of the whole run. What the running cell shows of itself counts before what was forecast for it.
+    /// The time left in the whole run, as text. `of_cell` is the running cell's own estimate in seconds,
+    /// which takes priority over the forecast.
     fn time_left(&self, elapsed: Nanos, of_cell: Option<f64>) -> Option<String> {
         let seconds = match self.forecast {
             Some(TimeLeft { this_cell, later_cells }) => {
@@ -212,12 +214,13 @@ impl Screen {
     }
 }
 
-/// The last column is left free, as writing there makes some terminals wrap.
+/// The usable width of the terminal. The last column stays free, because writing there makes some terminals
+/// wrap.
 fn width() -> usize {
     usize::from(Term::stderr().size().1).saturating_sub(1)
 }
 
-/// Its labels, its load, and whichever of its other settings are commonly swept.
+/// Names a cell by its labels, its load, and its other commonly swept settings.
 fn name_of(cell: &Cell) -> String {
     let work = &cell.work;
     let scenario_first = cell.labels.iter().sorted_by_key(|(name, _)| *name != SCENARIO_LABEL);

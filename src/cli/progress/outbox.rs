@@ -1,5 +1,5 @@
-//! Writing to a stream that may block, as a terminal does after Ctrl-S and a pipe that nobody
-//! reads. A thread of its own does the writing, so that no other has to wait.
+//! Writes to a stream that may block, such as a terminal after Ctrl-S or a pipe that nobody reads. A separate
+//! thread does the writing, so that no other thread has to wait.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ struct Mailbox {
 #[derive(Default)]
 struct Pending {
     lines: String,
-    /// Stands below the lines. Only the latest is worth drawing.
+    /// The text below the lines. Only the latest panel is drawn.
     panel: Option<String>,
     /// When the write in progress began.
     writing_since: Option<Instant>,
@@ -44,7 +44,7 @@ impl Mailbox {
         self.changed.notify_all();
     }
 
-    /// Waits for text to write. There is none once the outbox is closed.
+    /// Waits for text to write. Returns None when the outbox is closed.
     fn next_text(&self) -> Option<(String, Option<String>)> {
         let is_idle = |pending: &mut Pending| !pending.has_text() && !pending.is_closed;
         let mut pending = self.changed.wait_while(self.pending(), is_idle).ok()?;
@@ -57,7 +57,7 @@ impl Mailbox {
 }
 
 impl Outbox {
-    /// `write` is given lines, and any new panel.
+    /// `write` receives the new lines, and the new panel if there is one.
     pub fn new(mut write: impl FnMut(&str, Option<String>) + Send + 'static) -> Self {
         let mailbox = Arc::<Mailbox>::default();
         let outbox = Self { mailbox: mailbox.clone() };
@@ -70,7 +70,7 @@ impl Outbox {
         outbox
     }
 
-    /// Sends text that is to stay on the screen.
+    /// Sends text that stays on the screen.
     pub fn lines(&self, text: &str) {
         self.mailbox.change(|pending| {
             if pending.lines.len() < MOST_WAITING {
@@ -79,12 +79,12 @@ impl Outbox {
         });
     }
 
-    /// Sends text that the next will overwrite.
+    /// Sends text that the next redraw overwrites.
     pub fn redraw(&self, panel: String) {
         self.mailbox.change(|pending| pending.panel = Some(panel));
     }
 
-    /// Waits until all is written, or until one write has been blocked for `patience`.
+    /// Waits until all text is written, or until one write has been blocked for `patience`.
     pub fn flush(&self, patience: Duration) {
         let mut pending = self.mailbox.pending();
         while pending.has_text() || pending.writing_since.is_some() {

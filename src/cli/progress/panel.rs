@@ -1,4 +1,4 @@
-//! The lines that show the cell in hand.
+//! The live lines that show the running cell.
 
 use super::sparkline::sparkline;
 use crate::model::cell::Cell;
@@ -11,18 +11,18 @@ use crate::report::text::ABSENT;
 use console::style;
 use std::collections::VecDeque;
 
-/// A figure is over this long.
+/// Each live figure is averaged over this time.
 const WINDOW: Nanos = 2 * SECOND;
-/// A sparkline has a block for each of so many redraws, or as many as there is room for.
+/// The most blocks in a sparkline. Each redraw adds one block. A narrow terminal shows fewer blocks.
 const LONGEST_SPARKLINE: usize = 60;
 const NAME_WIDTH: usize = 10;
 const VALUE_WIDTH: usize = 9;
 
 pub struct Panel {
-    /// Follows the count of requests that succeeded, as in `/100`.
+    /// The text after the number of successful requests, such as `/100`.
     goal: String,
     latency_name: &'static str,
-    /// Reaching back one window.
+    /// The totals at each redraw within the last `WINDOW`.
     totals: VecDeque<Totals>,
     history: VecDeque<Moment>,
 }
@@ -44,7 +44,7 @@ struct Moment {
 
 impl Panel {
     pub fn new(cell: &Cell) -> Self {
-        // With lanes, that is a count of sessions.
+        // With session slots, `--requests` counts sessions and not requests.
         let requests = cell.load.requests.filter(|_| cell.load.session_slots().is_none());
         Self {
             goal: requests.map(|requests| format!("/{}", count(requests))).unwrap_or_default(),
@@ -58,13 +58,16 @@ impl Panel {
         self.totals.back().map_or(0, |latest| latest.elapsed)
     }
 
-    /// Takes in the glance, and returns its lines for a terminal of this width.
+    /// Adds the snapshot to the history, and returns the panel's lines for a terminal of this width.
     pub fn redraw(&mut self, snapshot: &Snapshot, width: usize) -> Vec<String> {
         self.add(snapshot);
-        let room = width.saturating_sub(NAME_WIDTH + VALUE_WIDTH + 3);
+        let sparkline_width = width.saturating_sub(NAME_WIDTH + VALUE_WIDTH + 3);
         let line = |name: &str, value: fn(&Moment) -> Option<f64>, words: fn(f64) -> String| {
-            let values =
-                self.history.iter().skip(self.history.len().saturating_sub(room)).map(value);
+            let values = self
+                .history
+                .iter()
+                .skip(self.history.len().saturating_sub(sparkline_width))
+                .map(value);
             let latest = self.history.back().and_then(value).map_or(ABSENT.to_owned(), words);
             format!(
                 "{name:NAME_WIDTH$}{latest:>VALUE_WIDTH$}  {}",
@@ -77,7 +80,7 @@ impl Panel {
             line("in flight", |it| it.in_flight, |requests| count(requests as u64)),
             self.counts(snapshot),
         ];
-        lines.extend(inside(snapshot.readings));
+        lines.extend(server_line(snapshot.readings));
         lines
     }
 
@@ -102,7 +105,7 @@ impl Panel {
                 (now.tokens - before.tokens).max(0.0),
                 time::seconds(now.elapsed - before.elapsed),
             ),
-            // Long requests end seldom, and the latest to do so stand until others have.
+            // Long requests end rarely, so keep the last latency until there is a new one.
             latency_ms: latency_ms.or(self.history.back().and_then(|last| last.latency_ms)),
             in_flight: Some(live.in_flight as f64),
         });
@@ -124,8 +127,8 @@ impl Panel {
     }
 }
 
-/// None if nothing of the server is read.
-fn inside(Sample { engine, gpus, .. }: &Sample) -> Option<String> {
+/// The line with the server's own metrics. None if no metrics are available.
+fn server_line(Sample { engine, gpus, .. }: &Sample) -> Option<String> {
     let of_engine = |quantity| engine.as_ref()?.get(quantity);
     let watts = gpus.iter().filter_map(|gpu| gpu.power_w).reduce(|sum, more| sum + more);
     let parts = [
