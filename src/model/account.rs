@@ -1,4 +1,5 @@
-//! What the engine knows about a finished cell beyond its records. It is saved with the cell.
+//! What inferload's load engine knows about a finished cell, in addition to the request records. This data is
+//! saved with the cell.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ pub struct Account {
     pub wall_us: u64,
     pub peak_in_flight: u64,
     pub workers: Vec<WorkerAccount>,
-    /// CPU time of the threads that build bodies and write records.
+    /// The CPU time of the threads that build request bodies and write records.
     pub support_cpu_us: u64,
 }
 
@@ -16,12 +17,13 @@ pub struct Account {
 #[serde(default)]
 pub struct WorkerAccount {
     pub cpu_us: u64,
-    /// Time for which the thread was seen not to be attending to its sockets.
+    /// The time during which the worker thread was observed not to poll its sockets.
     pub late_us: u64,
-    /// Time for which it slept on purpose, to read more at once. None if that was not recorded.
+    /// The time that the worker slept on purpose, for read batching. None if this time was not recorded.
     #[serde(rename = "napped_us")]
     pub batching_us: Option<u64>,
-    /// The length of each time that it did not run for long enough to matter by itself.
+    /// The length of each pause in which the worker did not run. Only pauses that are long enough to affect
+    /// the results are listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pauses_us: Vec<u64>,
     pub connections: PoolAccount,
@@ -33,9 +35,10 @@ pub struct PoolAccount {
     pub opened: u64,
     pub connect_us_total: u64,
     pub connect_us_worst: u64,
-    /// Requests sent again because the server had closed the connection, or refused the stream.
+    /// The number of requests that were retried because the server had closed the connection or refused the
+    /// stream.
     pub stale_retries: u64,
-    /// Those of them that the server may have read the first time.
+    /// The number of `stale_retries` whose first attempt the server may have read.
     #[serde(rename = "doubtful_retries")]
     pub unsafe_retries: u64,
 }

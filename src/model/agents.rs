@@ -6,24 +6,25 @@ use super::span::Span;
 use super::time::Nanos;
 use serde::{Deserialize, Serialize};
 
-/// The name by which `--dataset` knows the preset.
+/// The value of `--dataset` that selects the preset.
 pub const PRESET: &str = "agent";
 
-/// Made-up sessions. What is None is as in the preset; without that, only a system prompt can be.
+/// The settings of synthetic agent sessions. A setting that is None takes the preset's value. Without the
+/// preset, only the system prompt settings can be None.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Agents {
     pub preset: bool,
-    /// With the system prompt.
+    /// The length of a session's first prompt, including the system prompt.
     pub first_tokens: Option<Length>,
     pub system_prompt: Option<Portion>,
-    /// How many different ones there are.
+    /// The number of different system prompts.
     pub system_prompts: Option<u32>,
     pub turns: Option<Turns>,
-    /// What a later turn adds, besides the reply before it.
+    /// The tokens that each later turn adds to the prompt, in addition to the previous reply.
     pub turn_tokens: Option<Length>,
     pub pauses: Option<Pauses>,
-    /// The context that they use, if less than the server's.
+    /// The context length that the sessions use, in tokens, if it is less than the server's context length.
     pub context: Option<u32>,
     #[serde(skip_serializing_if = "History::is_synthetic")]
     pub history: History,
@@ -46,12 +47,12 @@ impl History {
     }
 }
 
-/// What becomes of a session's pauses.
+/// How the pauses of a session are shortened or stretched.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pace {
-    /// A longer one is cut to this...
+    /// A pause that is longer than this limit is shortened to the limit.
     pub longest_pause: Option<Span>,
-    /// ...and then each is multiplied by this, which is 1 ÷ `--speed`.
+    /// The factor that multiplies each pause after `longest_pause` is applied. The factor is 1 ÷ `--speed`.
     pub pause_scale: f64,
 }
 
@@ -67,7 +68,7 @@ impl Pace {
         (cut as f64 * self.pause_scale).round() as Nanos
     }
 
-    /// As `--speed` takes it.
+    /// The speed, written as a value of `--speed`.
     pub fn speed(self) -> String {
         match self.pause_scale {
             0.0 => "max".to_owned(),

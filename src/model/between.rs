@@ -1,11 +1,11 @@
-//! A value that is fixed, or drawn evenly from a range: `5` or `5..40`, `1s` or `1s..20s`.
+//! A value that is fixed, or drawn uniformly from a range: `5` or `5..40`, `1s` or `1s..20s`.
 
 use super::span::Span;
 use super::time::Nanos;
 use std::fmt;
 use std::str::FromStr;
 
-/// More turns than this are taken for a slip.
+/// A larger number of turns is rejected as a typing mistake.
 pub const MOST_TURNS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,14 +37,14 @@ impl<T: Copy + PartialOrd> Between<T> {
 }
 
 impl Turns {
-    /// The count that lies this far through the range. `share` is from 0 to below 1.
+    /// The number of turns at the fraction `share` of the range. `share` is at least 0 and less than 1.
     pub fn at(self, share: f64) -> u32 {
         self.least + (share * f64::from(self.most - self.least + 1)) as u32
     }
 }
 
 impl Pauses {
-    /// The time that lies this far through the range.
+    /// The pause at the fraction `share` of the range.
     pub fn at(self, share: f64) -> Nanos {
         self.least.0 + (share * (self.most.0 - self.least.0) as f64) as Nanos
     }
@@ -65,7 +65,7 @@ impl FromStr for Pauses {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // A bare number is seconds, which is not what `100..500ms` means by it.
+        // A number without a unit means seconds, but the user who writes `100..500ms` means 100 ms.
         let has_unit = |end: &str| end.trim_end().ends_with(char::is_alphabetic);
         if let Some((least, most)) = text.split_once("..")
             && has_unit(least) != has_unit(most)
@@ -94,14 +94,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_range_has_both_its_ends_and_reads_back_as_it_is_saved() {
+    fn a_range_includes_both_ends_and_parses_back_from_its_saved_text() {
         let turns: Turns = "5..40".parse().unwrap();
         assert_eq!([0.0, 0.5, 0.999].map(|share| turns.at(share)), [5, 23, 40]);
         for text in ["2s", "500ms..20s", "0s..1m"] {
             assert_eq!(text.parse::<Pauses>().unwrap().to_string(), text);
         }
-        for slip in ["20s..1s", "100..500ms", "1s..", "..", "1s..2s..3s"] {
-            assert!(slip.parse::<Pauses>().is_err(), "{slip}");
+        for invalid in ["20s..1s", "100..500ms", "1s..", "..", "1s..2s..3s"] {
+            assert!(invalid.parse::<Pauses>().is_err(), "{invalid}");
         }
     }
 }

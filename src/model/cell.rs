@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Tells apart the cells of servers that are measured at once.
+/// The label that distinguishes the cells of servers that are measured at the same time.
 pub const SERVER_LABEL: &str = "url";
 
 pub const SCENARIO_LABEL: &str = "scenario";
@@ -22,7 +22,7 @@ pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
 const PP_LABELS: [&str; 2] = ["pipeline_parallel", "pp"];
 const DP_LABELS: [&str; 2] = ["data_parallel", "dp"];
 
-/// Leaves room for a hash within the 255 bytes that a file's name may have.
+/// The maximum length of a slug. It leaves space for a hash within the limit of 255 bytes on a file name.
 const LONGEST_SLUG: usize = 100;
 
 pub type Labels = BTreeMap<String, String>;
@@ -39,22 +39,30 @@ pub struct Cell {
 }
 
 impl Cell {
-    /// The settings that shape its prompts and are not in the workload's fingerprint.
+    /// The settings that affect the cell's prompts and are not in the workload's fingerprint.
     pub fn prompt_settings(&self) -> Value {
-        fn of(work: &Work, load: &Load) -> Value {
-            // Which sessions a cell opens with, and what their replies add, is part of the prompts.
-            let of_sessions = work.pace().map(|pace| {
+        fn settings_of(work: &Work, load: &Load) -> Value {
+            // The prompts also depend on which sessions the cell starts with, and on the length of their
+            // replies.
+            let session_settings = work.pace().map(|pace| {
                 json!([work.agents(), pace, work.output_tokens, load.closed_slots(), load.warmup])
             });
-            let of_classes: Value =
-                work.classes().iter().map(|class| of(&class.work, load)).collect();
-            let of_turns = json!([work.turns, work.turn_tokens]);
-            json!([work.depth, work.batch, work.images, of_turns, of_sessions, of_classes])
+            let class_settings: Value =
+                work.classes().iter().map(|class| settings_of(&class.work, load)).collect();
+            let turn_settings = json!([work.turns, work.turn_tokens]);
+            json!([
+                work.depth,
+                work.batch,
+                work.images,
+                turn_settings,
+                session_settings,
+                class_settings
+            ])
         }
-        of(&self.work, &self.load)
+        settings_of(&self.work, &self.load)
     }
 
-    /// Readable, safe as a folder name, and ending in a hash of every setting.
+    /// The cell's id. The id is readable, is safe as a folder name, and ends in a hash of every setting.
     pub fn id(&self) -> String {
         let mut parts: Vec<String> = self.labels.values().cloned().collect();
         parts.extend(self.load.concurrency().map(|streams| format!("c{streams}")));
@@ -69,13 +77,13 @@ impl Cell {
     }
 }
 
-/// A short, stable hash of anything that is saved: the top 40 bits, as ten hex digits.
+/// A short, stable hash of any serialisable value: the top 40 bits, as ten hex digits.
 pub fn fingerprint(value: &impl Serialize) -> String {
     let saved = serde_json::to_vec(value).expect("settings always serialise");
     format!("{:010x}", xxh3_64(&saved) >> 24)
 }
 
-/// The text as part of a file name.
+/// Converts text to a form that is safe in a file name.
 pub fn slug(text: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' || c == '.' { c } else { '_' };
     let short: String = text.chars().map(safe).take(LONGEST_SLUG).collect();
@@ -85,13 +93,14 @@ pub fn slug(text: &str) -> String {
     }
 }
 
-/// The size that a label gives, under either of its names.
+/// The tensor-parallel size from either of `TP_LABELS`. None if neither label has a valid size.
 pub fn tensor_parallel(labels: &Labels) -> Option<f64> {
     let size: f64 = TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok())?;
     (size >= 1.0).then_some(size)
 }
 
-/// The product of the parallel sizes that labels give, if they give any.
+/// The product of the tensor-, pipeline- and data-parallel sizes in the labels. None if no label gives a
+/// size.
 pub fn gpus_by_labels(labels: &Labels) -> Option<u32> {
     let size = |names: &[&str; 2]| names.iter().find_map(|name| labels.get(*name)?.parse().ok());
     let sizes = [TP_LABELS, PP_LABELS, DP_LABELS].iter().filter_map(size);

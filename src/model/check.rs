@@ -15,19 +15,19 @@ pub struct Check {
     pub identity: Identity,
     /// The optional fields that the server accepts.
     pub fields: Fields,
-    /// Those that it rejected.
+    /// The optional fields that the server rejected.
     pub left_out: Fields,
-    /// The lowest limit on a reply that it was seen to take, if it refused a lower one.
+    /// The lowest output token limit that the server accepted. None unless the server rejected a lower limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub least_limit: Option<u32>,
     /// The path of the API's endpoint.
     pub path: String,
-    /// Whether its count of a text's tokens is a count of characters, as Infinity's is.
+    /// Whether the server reports a count of characters as its token count, as Infinity does.
     #[serde(skip_serializing_if = "is_default")]
     pub counts_characters: bool,
     pub trial: Option<Trial>,
     pub error: Option<Failure>,
-    /// The server's reply to the failed request, as it came.
+    /// The unmodified body of the server's reply to the failed request.
     pub body: Option<String>,
     pub likely_cause: Option<String>,
 }
@@ -37,14 +37,14 @@ pub struct Check {
 pub struct Trial {
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
-    /// The length of its vector.
+    /// The length of the embedding vector in the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dimensions: Option<u32>,
     pub took_ms: f64,
 }
 
 impl Check {
-    /// Of one or more checks, the first that failed, or else the first.
+    /// The first failed check, or the first check if none failed. `checks` must not be empty.
     pub fn most_telling(checks: &[Self]) -> &Self {
         checks.iter().find(|check| !check.ok).unwrap_or(&checks[0])
     }

@@ -1,14 +1,14 @@
-//! Which tokens a throughput counts.
+//! Whether a throughput counts output tokens or input tokens.
 //!
-//! Curves, sweet spots and costs are worked out alike whichever they are, under names that say
-//! "output". Where they are the input's, those names are changed as the results are saved.
+//! The code for curves, sweet spots and costs is the same in both cases, and its field names say "output".
+//! For a throughput that counts input tokens, the fields are renamed when the results are saved.
 
 use serde::ser::Error;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-/// The ends of the names of figures that come from a throughput.
-const OF_THROUGHPUT: [&str; 3] =
+/// The name suffixes of the figures that are derived from a throughput.
+const THROUGHPUT_SUFFIXES: [&str; 3] =
     ["output_tokens_per_s", "output_tokens_per_s_per_gpu", "per_million_output_tokens"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ const OF_THROUGHPUT: [&str; 3] =
 pub enum Counted {
     #[default]
     Output,
-    /// Embeddings and rerank make no tokens, so their work is in those that they read.
+    /// Embeddings and rerank generate no tokens, so their throughput counts input tokens.
     Input,
 }
 
@@ -36,18 +36,18 @@ impl Counted {
         }
     }
 
-    /// The name under which a figure of throughput is saved.
-    pub fn name(self, of_output: &str) -> String {
-        of_output.replace("output", self.word())
+    /// The name under which a throughput figure is saved. `output_name` is its name for output tokens.
+    pub fn name(self, output_name: &str) -> String {
+        output_name.replace("output", self.word())
     }
 
-    /// That of them all, or the usual if they differ.
+    /// `Input` if every item is `Input`, and otherwise `Output`.
     pub fn of_all(mut all: impl Iterator<Item = Self>) -> Self {
         if all.all(|one| one == Self::Input) { Self::Input } else { Self::Output }
     }
 }
 
-/// Something that is saved with figures of throughput in it.
+/// A saved type that contains throughput figures.
 pub trait HasThroughput: Serialize {
     fn counted(&self) -> Counted;
 }
@@ -76,9 +76,9 @@ fn move_to_input(json: &mut Value) {
     match json {
         Value::Array(items) => items.iter_mut().for_each(move_to_input),
         Value::Object(members) => {
-            let is_of_throughput =
-                |name: &&String| OF_THROUGHPUT.iter().any(|ending| name.ends_with(ending));
-            let names: Vec<String> = members.keys().filter(is_of_throughput).cloned().collect();
+            let is_a_throughput =
+                |name: &&String| THROUGHPUT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+            let names: Vec<String> = members.keys().filter(is_a_throughput).cloned().collect();
             for name in names {
                 let value = members.shift_remove(&name).unwrap_or_default();
                 let figure = members.entry(Counted::Input.name(&name)).or_insert(Value::Null);

@@ -1,5 +1,5 @@
-//! The ways in which one cell can differ from another. Curves are grouped, cells are matched and
-//! set-ups are told apart by choosing among them.
+//! The ways in which two cells can differ. The code selects some of these dimensions to group cells into
+//! curves, to match cells, and to distinguish set-ups.
 
 use super::cell::Cell;
 use super::launch::Started;
@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::fmt;
 
-/// The name of the one that has a started server's command.
+/// The name of the dimension that holds the command of a server that inferload started.
 pub const COMMAND: &str = "command";
 
 /// What a dimension is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Aspect {
-    /// A label in the cell's settings, such as its scenario or a value of a matrix.
+    /// A label in the cell's settings, such as the scenario or a matrix value.
     Label,
     /// A label that only describes the set-up.
     Note,
@@ -35,7 +35,7 @@ pub enum Aspect {
 pub enum OfWork {
     Model,
     Thinking,
-    /// Which tokens its throughput counts.
+    /// Whether the throughput counts input tokens or output tokens.
     Counted,
     Dataset,
     Length,
@@ -54,13 +54,13 @@ pub enum OfLoad {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OfServer {
-    /// Its kind and its model.
+    /// The server's kind and model.
     Identity,
     Detail,
 }
 
 impl Aspect {
-    /// All that is in a cell's id.
+    /// Whether the aspect is part of a cell's id.
     pub fn is_setting(self) -> bool {
         !matches!(self, Self::Note | Self::Server(_) | Self::Launch)
     }
@@ -69,12 +69,12 @@ impl Aspect {
         matches!(self, Self::Label | Self::Work(_))
     }
 
-    /// The server, and what it was sent.
+    /// Whether the aspect describes the server or the content of the requests.
     pub fn is_set_up(self) -> bool {
         !matches!(self, Self::Load(_) | Self::Timeout | Self::Repeat)
     }
 
-    /// How the load was sent, other than its level.
+    /// Whether the aspect describes how the load was sent, apart from the load level.
     pub fn is_manner_of_load(self) -> bool {
         matches!(self, Self::Load(OfLoad::Arrival | OfLoad::Extent) | Self::Timeout)
     }
@@ -87,7 +87,8 @@ struct Dimension {
     value: String,
 }
 
-/// Equal for cells that agree in the aspects that were chosen.
+/// The selected dimensions of a cell. Two cells have equal `Dimensions` if they agree in the selected
+/// aspects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Dimensions(Vec<Dimension>);
 
@@ -120,13 +121,13 @@ impl Dimensions {
         self.0.into_iter().map(|dimension| dimension.value)
     }
 
-    /// Where several have one name, as the model does, a label wins over what the server says, and
-    /// that over what was asked for.
+    /// The value of each dimension, by name. Several dimensions can have the same name, such as `model`. A
+    /// label then overrides the value that the server reports, and that value overrides the requested value.
     pub fn by_name(self) -> IndexMap<String, String> {
         self.0.into_iter().map(|dimension| (dimension.name, dimension.value)).collect()
     }
 
-    /// A value that is not set adds nothing.
+    /// Adds a dimension, unless its value is null.
     fn add(&mut self, aspect: Aspect, name: &str, value: impl Serialize) {
         let value = match json!(value) {
             Value::Null => return,
@@ -136,7 +137,8 @@ impl Dimensions {
         self.0.push(Dimension { aspect, name: name.to_owned(), value });
     }
 
-    /// From the saved form, so that no setting can be forgotten.
+    /// Adds the workload's settings. They are read from the serialised form, so that no setting can be
+    /// forgotten.
     fn add_work(&mut self, work: &Work) {
         for (name, value) in json!(work).as_object().into_iter().flatten() {
             let part = match name.as_str() {
@@ -229,11 +231,11 @@ impl Dimensions {
     }
 }
 
-/// A dimension in which some set-ups are not all alike.
+/// A dimension whose value is not the same in all set-ups.
 #[derive(Clone, Debug, Serialize)]
 pub struct Difference {
     pub name: String,
-    /// One for each set-up.
+    /// The value in each set-up. A value is None if the set-up does not have this dimension.
     pub values: Vec<Option<String>>,
 }
 
@@ -254,7 +256,8 @@ impl fmt::Display for Difference {
     }
 }
 
-/// Two commands, less the words that both start and end with. A flag stays with its value.
+/// Shortens two commands by removing the words that both start with and end with. A flag stays with its
+/// value.
 fn changed_words(before: &str, after: &str) -> [String; 2] {
     let [ours, theirs] = [before, after].map(|command| command.split(' ').collect_vec());
     let mut start = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
@@ -276,7 +279,7 @@ fn changed_words(before: &str, after: &str) -> [String; 2] {
     })
 }
 
-/// The dimensions in which the cells are not all alike, in the order of the alphabet.
+/// The dimensions that differ between the cells, in alphabetical order.
 pub fn differences(cells: &[&CellResult], wanted: fn(Aspect) -> bool) -> Vec<Difference> {
     let all: Vec<_> = cells.iter().map(|cell| Dimensions::of(cell, wanted).by_name()).collect();
     let names: BTreeSet<&String> = all.iter().flat_map(IndexMap::keys).collect();

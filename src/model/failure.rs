@@ -5,7 +5,7 @@ use std::error::Error;
 use std::fmt;
 use std::iter::successors;
 
-/// Begins the message of each failure to connect that is this machine's doing.
+/// The prefix of the error message when a connection fails because of a limit on the client machine.
 pub const OWN_LIMIT: &str = "the client has reached its own limit";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,14 +26,14 @@ pub enum FailureKind {
     TooLarge,
     Timeout,
     Stall,
-    /// A cell's throughput fell away.
+    /// The cell's throughput collapsed.
     Collapse,
-    /// A server that inferload started has ended.
+    /// A server that inferload started has exited.
     Crash,
     OutOfMemory,
-    /// The server cannot take what a cell asks for.
+    /// The server does not support the cell's settings.
     Unsupported,
-    /// A cell was not ready by its agreed start.
+    /// The cell was not ready at its scheduled start time.
     Late,
 }
 
@@ -49,7 +49,8 @@ impl Failure {
         Self { kind, http_status: None, message: message.into() }
     }
 
-    /// Describes an error with its causes, which is where libraries keep the telling part.
+    /// Builds a failure from an error and its chain of causes. Libraries often put the useful detail in a
+    /// cause.
     pub fn from_error(kind: FailureKind, error: &dyn Error) -> Self {
         let mut message = error.to_string();
         for cause in successors(error.source(), |&cause| cause.source()) {
@@ -62,7 +63,7 @@ impl Failure {
     }
 }
 
-/// How many requests failed outside the measurement, and the latest reason that was given.
+/// The number of requests that failed outside the measurement, and the most recent error.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FailedTries {
     pub count: u64,

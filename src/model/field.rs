@@ -1,4 +1,4 @@
-//! The fields beyond the portable request that a server may understand.
+//! The optional request fields, which only some servers support.
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -14,21 +14,21 @@ pub enum Field {
     CacheSalt,
     CachePrompt,
     ReturnSpecTokensDetails,
-    /// In place of `max_tokens`, for servers that refuse that name.
+    /// Replaces `max_tokens` on servers that reject that name.
     MaxCompletionTokens,
-    /// Set to the limit, to force a length where there is no `ignore_eos`.
+    /// Is set to the output limit, to force the output length on a server that has no `ignore_eos`.
     MinTokens,
-    /// llama.cpp's own settings, under an API that has no place for them.
+    /// Carries llama.cpp's own settings, in an API that has no fields for them.
     ExtraParams,
-    /// The switch for thinking, under an API whose own switch not every server follows.
+    /// Switches thinking on or off, in an API whose own switch some servers ignore.
     ChatTemplateKwargs,
     /// Anthropic caches a prompt only when asked to.
     CacheControl,
-    /// The switch for thinking, on a server that takes no settings for its chat template.
+    /// Switches thinking on or off, on a server that accepts no chat template settings.
     ReasoningEffort,
-    /// On each image, to keep it out of the caches that `cache_salt` does not cover.
+    /// An id on each image. The id keeps the image out of the caches that `cache_salt` does not cover.
     ImageUuid,
-    /// In place of `documents` in a rerank, as TEI has it.
+    /// Replaces `documents` in a rerank request to TEI.
     Texts,
 }
 

@@ -23,23 +23,23 @@ use std::collections::BTreeMap;
 /// The version of the folder's layout. Adding a field or a file does not change it.
 pub const FORMAT: u32 = 1;
 
-/// `run.json`: what was asked.
+/// `run.json`: the command, the planned cells and the environment of a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunFile {
     pub format: u32,
     pub version: String,
     pub command: Vec<String>,
-    /// What the user called it.
+    /// The title that the user gave to the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     pub started_at: String,
     pub salt: String,
-    /// Those of the scenarios that have another.
+    /// The salt of each scenario that does not use the run's salt.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub scenario_salts: BTreeMap<String, String>,
-    /// The time and salt of each resumption. A cell that is begun again must not find itself in
-    /// the cache.
+    /// The time and the salt of each resumption. The salt is new each time, so that a restarted cell does not
+    /// find its own earlier prompts in the server's cache.
     pub resumed: Vec<(String, String)>,
     pub cells: Vec<Planned>,
     pub servers: Vec<Identity>,
@@ -49,16 +49,17 @@ pub struct RunFile {
     /// The servers' GPUs.
     pub gpus: Vec<Inventory>,
     pub timetable: Option<Timetable>,
-    /// Set if the folder holds only one share of the load.
+    /// The shard that the folder holds. None if the folder holds the whole load.
     pub shard: Option<Shard>,
     /// Each shard's machine, if the folder was merged from shards.
     pub shard_hosts: Vec<Host>,
-    /// Whether it was merged while a shard had cells still to measure.
+    /// Whether the folder was merged before every shard had measured all its cells.
     pub is_partial: bool,
 }
 
 impl RunFile {
-    /// The user's `hardware` label, or else the most GPUs of each kind that a server had.
+    /// A description of the hardware: the user's `hardware` label, or else the largest number of GPUs of each
+    /// model that any server had. None if neither is known.
     pub fn hardware(&self) -> Option<String> {
         let mut kinds = Vec::new();
         for gpus in self.gpus.iter().sorted_by_key(|gpus| Reverse(gpus.devices.len())) {
@@ -82,37 +83,38 @@ pub struct Planned {
     pub cell: Cell,
 }
 
-/// `cells/ID/cell.json`: written as the cell starts, and again with its outcome.
+/// `cells/ID/cell.json`. The file is written when the cell starts, and again with the cell's outcome.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CellFile {
     pub id: String,
     /// See `format1::REVISION`.
     pub revision: u32,
-    /// Its place in the run's order.
+    /// The cell's index in the order of the run.
     pub position: usize,
     pub settings: Cell,
     pub server: Identity,
-    /// The optional request fields that were sent, and those that the server rejected.
+    /// The optional request fields that were sent.
     pub fields: Fields,
+    /// The optional request fields that the server rejected.
     pub left_out: Fields,
     pub http: HttpVersion,
-    /// The most that were asked for, over HTTP/2.
+    /// The configured maximum number of streams per connection. None without HTTP/2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streams_per_connection: Option<u32>,
     pub workload: WorkloadFacts,
     pub gpus: Option<Inventory>,
-    /// Why the GPUs could not be read as it began.
+    /// Why the GPUs could not be read when the cell started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_error: Option<String>,
-    /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it
-    /// another cell.
+    /// The user's notes on the set-up. Unlike the labels in `settings`, these labels do not change the cell's
+    /// id.
     pub labels: Labels,
     pub goals: Goals,
     pub launch: Option<Started>,
-    /// A hash of its server and files, which a resumed run must match.
+    /// A hash of the cell's server and input files. A resumed run must have the same hash.
     pub setup: String,
-    /// None if only its length ended it.
+    /// Why the cell was measured. None if the cell ran for a fixed length, without the stop rule.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub purpose: Option<Purpose>,
     /// None if the server's speed was not checked.
@@ -121,21 +123,22 @@ pub struct CellFile {
     /// None without `--check-outputs`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_check: Option<OutputCheck>,
-    /// The tries that failed while the server's cache was warmed, and that later tries made up for.
+    /// The attempts that failed while the server's cache was warmed, and that were then retried successfully.
     #[serde(skip_serializing_if = "is_default")]
     pub cache_warming_failures: FailedTries,
     pub started_at: Option<String>,
-    /// How long the server took to drop the requests that were hung up on, at the most.
+    /// An upper bound on the time that the server took to drop the cancelled requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub freed_after_us: Option<u64>,
-    /// Whether its samples have the engine's counters from both before and after it.
+    /// Whether the cell's samples include the engine's counters from both before and after the cell.
     pub counters_whole: bool,
     pub status: CellStatus,
     pub error: Option<Failure>,
-    /// Missing if the process was killed during the cell.
+    /// None if the process was killed during the cell.
     pub account: Option<Account>,
     pub shard: Option<Shard>,
-    /// The lines written to `requests.jsonl`, by which a merge knows an incomplete copy.
+    /// The number of lines written to `requests.jsonl`. A merge uses this number to detect an incomplete
+    /// copy.
     pub records: u64,
 }
 

@@ -20,7 +20,8 @@ use super::workload::prompts_fingerprint;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-/// A cell's `revision` counts the changes of meaning within this format.
+/// The current value of a cell's `revision`. It increases when a saved field changes its meaning within
+/// format 1.
 pub const REVISION: u32 = 1;
 
 /// The first release put up to this many streams on an HTTP/2 connection, and did not save the number.
@@ -28,8 +29,8 @@ const FIRST_STREAMS_PER_CONNECTION: u32 = 100;
 
 /// Reads a `cell.json`.
 pub fn cell_file(mut json: Value) -> serde_json::Result<CellFile> {
-    if let Some(rigour) = json.get("rigour").and_then(Value::as_str) {
-        json["purpose"] = match rigour {
+    if let Some(stop_target) = json.get("rigour").and_then(Value::as_str) {
+        json["purpose"] = match stop_target {
             "scouting" => "explore",
             "full" => "listed",
             _ => "confirm",
@@ -50,8 +51,8 @@ pub fn cell_file(mut json: Value) -> serde_json::Result<CellFile> {
     Ok(file)
 }
 
-/// Earlier releases hashed further settings into some fingerprints. With a file such a fingerprint cannot be
-/// worked out again, so it becomes unknown.
+/// Updates a fingerprint from an earlier release, which hashed more settings into some fingerprints. If the
+/// workload reads files, such a fingerprint cannot be recomputed, so it is cleared to mean "unknown".
 fn migrate_fingerprint(file: &mut CellFile) {
     let work = &file.settings.work;
     let hashed_more = |part: &Work| {
@@ -77,7 +78,7 @@ pub fn record(line: &[u8], cell: &Cell) -> serde_json::Result<Record> {
     if record.phase == Phase::Warmup && serde_json::from_slice::<EarlierPhase>(line)?.cooldown {
         record.phase = Phase::Cooldown;
     }
-    // The first release did not save how many turns a conversation was to have.
+    // The first release did not save a conversation's planned number of turns.
     if record.turn.is_some() && record.requested.slot_state.is_none() {
         record.requested.turns.get_or_insert(cell.work.most_turns());
     }

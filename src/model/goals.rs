@@ -1,4 +1,4 @@
-//! The questions that a run is to answer. They shape the analysis, and not what is sent.
+//! The questions that a run must answer. Goals affect the analysis, and not the content of the requests.
 
 use super::cell::PRECISION_LABEL;
 use super::span::Span;
@@ -12,14 +12,14 @@ pub struct Goals {
     pub slo: Vec<Objective>,
     /// The share of the best throughput that the sweet spot must reach.
     pub sweet_spot: f64,
-    /// The size of a batch whose finishing time is wanted.
+    /// The number of jobs in a batch whose completion time the user wants to know.
     pub jobs: Option<u64>,
-    /// The label and value that speed-ups are against.
+    /// The name and the value of the label that marks the baseline for speed-ups.
     pub baseline: (String, String),
-    /// How many are to be served at once.
+    /// The number of concurrent users to plan capacity for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub users: Option<u64>,
-    /// For an hour.
+    /// The price of one GPU per hour.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_price: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,8 @@ pub struct Objective {
     pub metric: Latency,
     pub percentile: f64,
     pub limit: Limit,
-    /// The requests that it is for. With none, it is for all but the categories that have their own.
+    /// The category of requests that the limit applies to. If None, the limit applies to every category that
+    /// has no limits of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
 }
@@ -71,7 +72,7 @@ pub struct Objective {
 #[serde(untagged)]
 pub enum Limit {
     AtMost(Span),
-    /// In tokens a second.
+    /// A minimum speed, in tokens per second.
     AtLeast(f64),
 }
 
@@ -85,14 +86,14 @@ impl Latency {
         }
     }
 
-    /// Whether it is the time between tokens.
+    /// Whether the latency measures the time between tokens.
     pub fn is_of_decoding(self) -> bool {
         matches!(self, Self::Tpot | Self::PerUser)
     }
 }
 
 impl Objective {
-    /// The longest that its latency may be.
+    /// The highest latency that the limit allows, in seconds.
     pub fn seconds(&self) -> f64 {
         match self.limit {
             Limit::AtMost(span) => time::seconds(span.0),

@@ -1,10 +1,10 @@
-//! GPUs and their readings, wherever those come from. Any reading may be missing by itself.
+//! GPUs and their readings, from any source. Each reading can be missing independently of the others.
 
 use serde::{Deserialize, Serialize};
 
 pub const GB: f64 = 1e9;
 
-/// The source of readings that came from an exporter.
+/// The value of `Inventory::source` for readings from a DCGM exporter.
 pub const DCGM: &str = "dcgm";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,10 +13,10 @@ pub struct Inventory {
     /// `nvml` or `dcgm`.
     pub source: String,
     pub driver: Option<String>,
-    /// The newest that the driver supports, which the server need not be using.
+    /// The newest CUDA version that the driver supports. The server may use an older version.
     pub cuda: Option<String>,
     pub devices: Vec<Device>,
-    /// These are all the host's, because nothing said which of them are the server's.
+    /// Whether `devices` lists all the host's GPUs, because it is not known which GPUs the server uses.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub whole_host: bool,
 }
@@ -46,17 +46,17 @@ pub struct GpuReading {
     pub utilization: Option<f64>,
     pub memory_used_gb: Option<f64>,
     pub power_w: Option<f64>,
-    /// A counter.
+    /// The cumulative energy counter, in joules.
     pub energy_j: Option<f64>,
     pub sm_clock_mhz: Option<f64>,
     pub memory_clock_mhz: Option<f64>,
     pub temperature_c: Option<f64>,
-    /// NVML's mask of reasons.
+    /// NVML's bit mask of throttle reasons.
     pub throttle: Option<u64>,
 }
 
 impl GpuReading {
-    /// Of a GPU that was asked, and gave nothing.
+    /// The reading of a GPU that was queried and returned no values.
     pub fn blank(index: u32) -> Self {
         Self { index, ..Self::default() }
     }

@@ -1,4 +1,4 @@
-//! Grouping that keeps the order of the run, so that outputs follow it.
+//! Grouping that preserves order, so that outputs follow the order of the run.
 
 use indexmap::IndexMap;
 use std::hash::Hash;

@@ -1,4 +1,4 @@
-//! The images that are made up for each request.
+//! The synthetic images of each request.
 
 use super::text::counted;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-/// In pixels. A smaller image has no room for what makes it unlike all others.
+/// The allowed width and height, in pixels. A smaller image is too small for the pattern that makes it
+/// unique.
 const SIDES: RangeInclusive<u16> = 32..=8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -21,21 +22,22 @@ pub struct Size {
     pub height: u16,
 }
 
-/// What each image adds to a request that has the server to itself.
+/// What each image adds to a request on an otherwise idle server.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageCost {
-    /// None if the server gives no counts.
+    /// The input tokens that each image adds. None if the server reports no token counts.
     pub input_tokens: Option<f64>,
-    /// The median of a few trials, the least and the most.
+    /// The TTFT that each image adds, as the median of a few trials. The next two fields are the minimum and
+    /// the maximum.
     pub ttft_ms: f64,
     pub ttft_ms_low: f64,
     pub ttft_ms_high: f64,
-    /// Of its file, before base64 adds a third.
+    /// The size of the image file. Base64 encoding adds a third to this size.
     pub bytes: u64,
 }
 
 impl ImageCost {
-    /// What a request's images add together.
+    /// The input tokens that all the images of a request add. None if the server reports no token counts.
     pub fn tokens_of(self, images: Images) -> Option<u32> {
         Some((self.input_tokens? * f64::from(images.count)).round() as u32)
     }

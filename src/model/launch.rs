@@ -6,19 +6,20 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-/// Stands for a free port, which is chosen at each start.
+/// The placeholder for a free port, which is chosen each time the server starts.
 pub const PORT: &str = "{{port}}";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
     pub command: Vec<String>,
-    /// Added to inferload's own environment.
+    /// Variables that are added to inferload's own environment.
     pub env: BTreeMap<String, String>,
-    /// Run before the command is signalled, for a server that is not its child.
+    /// A command that stops the server. It runs before the process of `command` is signalled, and is for a
+    /// server that is not a child of that process.
     pub stop: Vec<String>,
     pub url: String,
-    /// Stop the server if less of the host's memory than this is available.
+    /// The server is stopped if the host's available memory falls below this number of GB.
     pub min_free_memory_gb: Option<f64>,
 }
 
@@ -27,7 +28,8 @@ impl Launch {
         self.map(|text| text.replace(PORT, &port.to_string()))
     }
 
-    /// With this change made to each of its texts.
+    /// Returns a copy with `change` applied to the words of both commands, the environment values and the
+    /// URL.
     pub fn map(&self, change: impl Fn(&str) -> String) -> Self {
         let all = |words: &[String]| words.iter().map(|word| change(word)).collect();
         let env = self.env.iter().map(|(name, value)| (name.clone(), change(value))).collect();
@@ -40,7 +42,7 @@ impl Launch {
         }
     }
 
-    /// As it would be typed into a shell.
+    /// The environment and the command, as a line for a shell.
     pub fn line(&self) -> String {
         let env = self.env.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
         let command = self.command.iter().map(|word| quoted(word));
@@ -48,16 +50,17 @@ impl Launch {
     }
 }
 
-/// What is saved of a start.
+/// What is saved about a server that inferload started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Started {
-    /// Without secrets, and with the port left as a variable.
+    /// The launch settings, without secrets and with the port placeholder still in place.
     #[serde(flatten)]
     pub launch: Launch,
     pub log: PathBuf,
-    /// For each GPU, as the log gives them.
+    /// The size of the weights on each GPU, from the server's log.
     pub weights_gib: Option<f64>,
+    /// The size of the KV cache on each GPU, from the server's log.
     pub kv_gib: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<Ranks>,

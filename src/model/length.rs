@@ -8,14 +8,15 @@ use std::str::FromStr;
 /// The most tokens in a prompt or a reply.
 pub const MOST_TOKENS: u32 = 4 << 20;
 
-/// The most bytes in one request. Several requests are built ahead of need, each in a few copies.
+/// The maximum size of one request, in bytes. Several requests are built in advance, and each request is in
+/// memory in a few copies.
 pub const LARGEST_REQUEST: u64 = 128 << 20;
 
 /// A length in tokens: `512`, the range `512..2k`, or the weighted mix `256:3+2k..4k:1`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Length(Vec<Band>);
 
-/// A range of lengths that are all as likely, and its weight in a mix.
+/// A range of equally likely lengths, and the weight of the range in a mix.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Band {
     least: u32,
@@ -36,7 +37,7 @@ impl Length {
         self.0.iter().map(|band| band.most).max().unwrap_or(0)
     }
 
-    /// The range that lies this far through the mix, by weight. `share` is from 0 to 1.
+    /// The range at the fraction `share` of the mix's total weight. `share` is from 0 to 1.
     pub fn range_at(&self, share: f64) -> RangeInclusive<u32> {
         let mut left = share * self.total_weight();
         for band in &self.0 {
@@ -48,7 +49,8 @@ impl Length {
         self.0[0].least..=self.0[0].most
     }
 
-    /// The length that lies this far through the mix, and through its range there.
+    /// The length at the fraction `share` of the mix. `share` selects a range by weight, and then a length in
+    /// that range.
     pub fn at(&self, share: f64) -> u32 {
         let mut left = share * self.total_weight();
         for band in &self.0 {
@@ -141,7 +143,7 @@ impl FromStr for Portion {
         if let Ok(tokens) = tokens(text) {
             return Ok(Self::Tokens(tokens));
         }
-        // `1.000` may be a thousand tokens, so it is no share.
+        // `1.000` may mean a thousand tokens, so it is not read as a share.
         let is_share = text.ends_with('%') || text.starts_with(['0', '.']);
         if is_share && let Ok(share) = share(text) {
             return Ok(Self::Share(share));
@@ -162,12 +164,13 @@ impl fmt::Display for Portion {
 
 saved_as_text!(Length, Portion);
 
-/// A count of tokens, in which `k` is 1,024 and `m` is 1,048,576.
+/// Parses a number of tokens. The suffix `k` means 1,024, and `m` means 1,048,576.
 pub fn tokens(text: &str) -> Result<u32, String> {
     tokens_up_to(text, MOST_TOKENS)
 }
 
-/// The same, where `most` is a whole number of `m`.
+/// Parses a number of tokens like [`tokens`], with the maximum `most`. `most` must be a multiple of
+/// 1,048,576.
 pub fn tokens_up_to(text: &str, most: u32) -> Result<u32, String> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, scale) = split_scale(&lower);
@@ -186,7 +189,7 @@ pub fn tokens_up_to(text: &str, most: u32) -> Result<u32, String> {
     Ok(count as u32)
 }
 
-/// The text without any `k` or `m` at its end, and what that multiplies it by.
+/// Splits a `k` or `m` suffix from the text. Returns the number's text and the multiplier.
 fn split_scale(text: &str) -> (&str, f64) {
     if let Some(number) = text.strip_suffix('k') {
         (number, 1024.0)
@@ -197,7 +200,7 @@ fn split_scale(text: &str) -> (&str, f64) {
     }
 }
 
-/// Whether this is what a list makes of the end of `2,048`.
+/// Whether the text looks like `048`, which results when `2,048` is split as a comma-separated list.
 pub fn is_group_of_thousands(text: &str) -> bool {
     text.len() == 3 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
 }

@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-/// The shapes of a gamma distribution that are accepted, from very bursty to all but constant.
+/// The accepted shapes of a gamma distribution, from very bursty to almost constant.
 const GAMMA_SHAPES: RangeInclusive<f64> = 0.01..=1e6;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,22 +19,22 @@ pub struct Load {
     pub requests: Option<u64>,
     pub duration: Option<Span>,
     pub drain: Option<Span>,
-    /// None where the default applies. See [`Self::margin_of_error`].
+    /// The value of `--within`. None if the default applies. See [`Self::margin_of_error`].
     pub within: Option<f64>,
     pub min_requests: Option<u64>,
 }
 
-/// What makes the next request leave. `most` limits the requests in flight.
+/// What triggers the next request. `most` is the limit on the requests in flight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pacing {
-    /// One of these slots comes free.
+    /// A closed loop: the next request is sent when a slot becomes free.
     Closed { slots: u32 },
-    /// The same for sessions that can outlast the cell. Each request is then measured by itself, and a slot's
-    /// first session is taken up in its middle.
+    /// A closed loop of sessions that can last longer than the cell. Each request is measured separately, and
+    /// each slot's first session starts from its middle.
     Sessions { slots: u32 },
-    /// It is due, at this many a second, whether or not earlier ones have ended.
+    /// An open loop: `rate` requests per second are sent, whether or not earlier requests have ended.
     Open { rate: f64, arrival: Arrival, most: Option<u32> },
-    /// It is due by the times of a trace, which pass this many times faster.
+    /// Requests are sent at the times in a trace, which is replayed `speed` times as fast.
     Replayed { speed: f64, most: Option<u32> },
 }
 
@@ -50,12 +50,12 @@ impl Load {
         self.closed_slots().is_none()
     }
 
-    /// Whether the user, or a file, says when to stop.
+    /// Whether the user or an input file sets the number of requests or the duration.
     pub fn has_length(&self) -> bool {
         self.requests.is_some() || self.duration.is_some()
     }
 
-    /// How well its figures are to be known, as a share. None if only its length ends it.
+    /// The target margin of error, as a share. None if the cell has a fixed length and no `--within`.
     pub fn margin_of_error(&self) -> Option<f64> {
         if self.has_length() { self.within } else { Some(self.within.unwrap_or(TOLERANCE)) }
     }
@@ -72,12 +72,12 @@ impl Load {
         }
     }
 
-    /// The slots of a closed loop in which each request of a session is measured by itself.
+    /// The number of slots in a closed loop of sessions. None for any other load.
     pub fn session_slots(&self) -> Option<u32> {
         if let Pacing::Sessions { slots } = self.pacing { Some(slots) } else { None }
     }
 
-    /// How many of the first sessions of such a loop start in their middle.
+    /// The number of initial sessions that start from their middle, in a closed loop of sessions.
     pub fn staggered_sessions(&self) -> u32 {
         let slots = self.session_slots().filter(|_| self.warmup != Some(Warmup::Requests(0)));
         slots.map_or(0, |slots| self.requests.unwrap_or(u64::MAX).min(slots.into()) as u32)
@@ -112,7 +112,7 @@ impl Load {
         }
     }
 
-    /// What that number is.
+    /// The name of the quantity that [`Self::level`] returns.
     pub fn level_name(&self) -> &'static str {
         match self.pacing {
             Pacing::Closed { .. } | Pacing::Sessions { .. } => "concurrency",

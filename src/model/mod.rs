@@ -1,5 +1,5 @@
-//! Everything that is saved, as plain types. It imports only `stats`, so that the code
-//! which reads results does not depend on the code which measures.
+//! Everything that is saved, as plain types. This module imports only `stats`, so that the code that reads
+//! results does not depend on the code that measures.
 
 /// Implements serde for a type through its `Display` and `FromStr`.
 macro_rules! saved_as_text {

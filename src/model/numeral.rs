@@ -7,7 +7,7 @@ pub fn positive(text: &str) -> Result<f64, String> {
     }
 }
 
-/// From 0 to 1, typed as that or as a percentage.
+/// Parses a share from 0 to 1, written as a fraction or as a percentage.
 pub fn share(text: &str) -> Result<f64, String> {
     let text = text.trim();
     let parsed = match text.strip_suffix('%') {

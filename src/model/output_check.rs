@@ -1,4 +1,4 @@
-//! The output check of one level: what it sends, and what it found.
+//! The output check of one level: the requests that the check sends, and its result.
 
 use super::work::Work;
 use crate::stats::policy::{
@@ -16,8 +16,8 @@ pub enum OutputVerdict {
     Unknown,
 }
 
-/// How much a check sends. Corruption grows with the load, so the highest correct level vouches for the
-/// levels below it, and only that level needs the full sample.
+/// How many probes a check sends. Corruption increases with the load, so a correct level implies that the
+/// lower levels are correct. Only the highest correct level needs the full sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Depth {
@@ -30,15 +30,17 @@ pub enum Depth {
 #[serde(default)]
 pub struct OutputCheck {
     pub verdict: OutputVerdict,
-    /// Why it is unknown.
+    /// Why the verdict is `Unknown`.
     pub reason: Option<String>,
-    /// Otherwise its requests failed, or it was never made, and `--resume` makes it again.
+    /// False if the check's requests failed or the check never ran. `--resume` repeats an incomplete check.
     pub is_complete: bool,
     pub depth: Depth,
-    /// The requests in flight, and the limit on each probe's reply.
+    /// The number of requests in flight during the check.
     pub concurrency: u32,
+    /// The output token limit of each probe.
     pub reply_tokens: u32,
-    /// The probes that were answered. Those that the next three do not count equal their references.
+    /// The number of probes that got a reply. A reply that is not counted in `corrupt`, `near_ties` or
+    /// `unjudged` matches its reference.
     pub probes: u32,
     pub corrupt: u32,
     pub near_ties: u32,
@@ -55,18 +57,19 @@ impl OutputCheck {
     }
 }
 
-/// A corrupt reply beside its reference, around the place where they diverge.
+/// Excerpts of a corrupt reply and its reference, around the point where they diverge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BadReply {
     pub damage: Damage,
     pub language: Language,
-    /// The end of the text that both have, and the start of what each has next.
+    /// The end of the text that the reference and the reply have in common. The next two fields show how each
+    /// text continues.
     pub shared: String,
     pub reference: String,
     pub reply: String,
 }
 
-/// The later ones say more about their cause, and make the better examples.
+/// How a reply is corrupt. A later variant says more about the cause, so it is preferred as the example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Damage {
@@ -74,7 +77,7 @@ pub enum Damage {
     WrongText,
     Empty,
     Loop,
-    /// It has the code of another probe.
+    /// The reply contains the code of another probe.
     OtherRequest,
 }
 
@@ -95,30 +98,31 @@ pub struct CheckLoad {
     pub depth: Depth,
     pub streams: u32,
     pub probes: u32,
-    /// The limit on each probe's reply.
+    /// The output token limit of each probe.
     pub reply_tokens: u32,
-    /// How many of the workload's own prompts go before the probes, for `compare`.
+    /// The number of the workload's own prompts that are sent before the probes. `compare` uses their
+    /// replies.
     pub prompts: u32,
-    /// After this many seconds, it waits only for the fewest probes.
+    /// After this many seconds, the check ends as soon as `fewest_probes` probes have replies.
     pub seconds: f64,
     pub fewest_probes: u32,
 }
 
-/// One request of that loop.
+/// One request of a check's closed loop.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Entry {
-    /// One of the level's own requests, whose reply is not read.
+    /// A request from the level's own workload. Its reply is not judged.
     Background,
-    /// A request for one token. It holds a slot, so that a question arrives only once the load is full.
+    /// A request for one token. It occupies a slot, so that a question is sent only when the load is full.
     Placeholder,
-    /// A short probe whose reply is not read. It keeps the load full once the last question has been sent.
+    /// A short probe whose reply is not judged. It keeps the load full after the last question has been sent.
     Filler,
-    /// A probe, or after those a prompt, by its place among them all.
+    /// A probe or a workload prompt, by its index. The probes have the first indices, and the prompts follow.
     Question(usize),
 }
 
 impl CheckLoad {
-    /// `curve_seconds` is how long the cells of its curve have taken.
+    /// `curve_seconds` is the time that the cells of the level's curve have taken to measure.
     pub fn new(work: &Work, streams: u32, depth: Depth, curve_seconds: f64) -> Self {
         let thorough = Self {
             depth,
@@ -141,14 +145,15 @@ impl CheckLoad {
         }
     }
 
-    /// With enough probes, however long they take, for a fault as rare as the one that this check found.
+    /// Raises the minimum number of probes, so that the check can detect a fault as rare as the fault in
+    /// `found`. The check waits for these probes even after `seconds`.
     pub fn looking_for(self, found: &OutputCheck) -> Self {
         let share = f64::from(found.corrupt) / f64::from(found.probes);
         let needed = (f64::from(THOROUGH_PROBES) * CORRUPT_SHARE / share).ceil() as u32;
         Self { fewest_probes: needed.clamp(self.fewest_probes, self.probes), ..self }
     }
 
-    /// Whether the loop ends, after this time and with so many questions answered.
+    /// Whether the loop must end, given the elapsed seconds and the number of answered questions.
     pub fn is_over(self, seconds: f64, answered: usize) -> bool {
         let has_enough = answered >= (self.prompts + self.fewest_probes) as usize;
         answered == self.questions()
@@ -156,7 +161,7 @@ impl CheckLoad {
             || seconds > self.seconds + VERDICT_PATIENCE_SECONDS
     }
 
-    /// The limit on the replies of a thorough check, and of the references.
+    /// The output token limit of a thorough check's probes, and of the references.
     pub fn longest_reply(work: &Work) -> u32 {
         let requested = work.output_tokens.as_ref().map_or(LONGEST_PROBE, |length| length.most());
         requested.clamp(SHORTEST_PROBE, LONGEST_PROBE)
@@ -166,12 +171,13 @@ impl CheckLoad {
         (self.probes + self.prompts) as usize
     }
 
-    /// The level's own requests outlast the questions beside them, and do not hold their slots for much longer.
+    /// The output token limit of a background request. With this limit, a background request lasts longer
+    /// than the questions that run beside it, but does not occupy its slot for much longer.
     pub fn longest_background(self) -> u32 {
         2 * self.reply_tokens
     }
 
-    /// The requests in the order in which they take free slots, without end.
+    /// The endless sequence of requests, in the order in which they take free slots.
     pub fn entries(self) -> impl Iterator<Item = Entry> {
         let every = BACKGROUND_EVERY as usize;
         let free = self.streams as usize - self.streams as usize / every;
@@ -179,19 +185,20 @@ impl CheckLoad {
         let mut entries = vec![Entry::Background; self.streams as usize - placeholders];
         entries.resize(self.streams as usize, Entry::Placeholder);
         for question in 0..self.questions() {
-            // The first questions have the opening's own requests beside them.
+            // The first questions need no new background requests, because the initial requests are still
+            // running.
             if question >= free && question % (every - 1) == 0 && self.streams as usize >= every {
                 entries.push(Entry::Background);
             }
             entries.push(Entry::Question((self.probes as usize + question) % self.questions()));
         }
-        // A whole batch of the level's long prompts would only hold up the last probes.
+        // A whole batch of the level's long prompts would only delay the last probes.
         let later = (0..)
-            .map(move |place| if place % every == 0 { Entry::Background } else { Entry::Filler });
+            .map(move |index| if index % every == 0 { Entry::Background } else { Entry::Filler });
         entries.into_iter().chain(later)
     }
 
-    /// Roughly how many decoding steps its probes take, and how many the prompts and the references take.
+    /// The approximate number of decoding steps for the probes, and for the prompts and their references.
     pub fn steps(self) -> [f64; 2] {
         let slots = f64::from(self.streams - self.streams / BACKGROUND_EVERY);
         let for_probes = f64::from(self.reply_tokens) * (f64::from(self.probes) / slots).max(1.0);

@@ -1,28 +1,31 @@
-//! `cells/ID/outputs.jsonl`: the greedy replies to the workload's own prompts, by which `compare` tells
-//! whether two runs have the same output.
+//! `cells/ID/outputs.jsonl`: the greedy replies to the workload's own prompts. `compare` uses these replies
+//! to decide whether two runs have the same output.
 
 use serde::{Deserialize, Serialize};
 
-/// This many prompts are enough for a set-up that changes the output to show it many times over.
+/// The number of prompts whose replies are saved. With this many, a set-up that changes the output differs in
+/// many replies.
 pub const PROMPTS: u32 = 24;
 
-/// The limit on each reply.
+/// The output token limit of each reply.
 pub const MOST_TOKENS: u32 = 64;
 
-/// One prompt, and what the server made of it.
+/// One prompt, and the server's replies to it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedPrompt {
-    /// A hash, by which the same prompt is found in another run.
+    /// A hash of the prompt, which identifies the same prompt in another run.
     pub prompt: String,
-    /// The end of its text, to show.
+    /// The end of the prompt's text, for display.
     pub prompt_end: String,
-    /// Asked for with nothing that could change how the server makes it.
+    /// The reply to a plain request, which has no option that could change how the server generates the
+    /// reply.
     pub reply: Option<Said>,
-    /// Asked for again, with log-probabilities. Only the first cell of a workload has it.
+    /// The reply to a second request, with log-probabilities. Only the first cell of a workload has a
+    /// reference.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
-    /// Why one of those two is missing.
+    /// Why `reply` or `reference` is missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -30,9 +33,9 @@ pub struct SavedPrompt {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Said {
-    /// Its reasoning, its content and its tool calls, run together.
+    /// The reply's reasoning, content and tool calls, concatenated.
     pub text: String,
-    /// Otherwise the model ended it.
+    /// True if the token limit ended the reply, and false if the model ended it.
     pub reached_its_limit: bool,
     pub input_tokens: Option<u32>,
 }
@@ -44,11 +47,11 @@ pub struct Reference {
     pub tokens: Vec<Choice>,
 }
 
-/// One token of a reply, and the likeliest that could have stood in its place.
+/// One token of a reply, and the most likely tokens at that position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Choice {
     pub token: Token,
-    /// With their log-probabilities, the highest first. Empty if the server gave none.
+    /// The most likely tokens and their log-probabilities, highest first. Empty if the server reported none.
     pub likeliest: Vec<(Token, f64)>,
 }
 
@@ -56,7 +59,7 @@ pub struct Choice {
 #[serde(untagged)]
 pub enum Token {
     Text(String),
-    /// It ends or begins inside a character.
+    /// A token that begins or ends inside a UTF-8 character.
     Bytes(Vec<u8>),
 }
 

@@ -1,13 +1,13 @@
-//! What a cell of no given length is measured for, which decides when it ends.
+//! Why a cell without a fixed length is measured. The purpose decides when the cell ends.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
-    /// A search takes a quick look at the level, to choose the next one.
+    /// A search measures the level briefly, to choose the next level.
     Explore,
-    /// The answer of a search rests on the level, so it is measured in full on fresh requests.
+    /// The answer of a search depends on the level, so the level is measured in full with new requests.
     Confirm,
     /// The user asked for the level, and it is measured in full.
     Listed,

@@ -1,4 +1,4 @@
-//! The record of one request: a line of `requests.jsonl`. Every figure is derived from these.
+//! The record of one request: a line of `requests.jsonl`. Every figure is derived from these records.
 
 mod delivery;
 mod timing;
@@ -10,7 +10,7 @@ use super::validity::{Defect, Requirements};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-/// Finish reasons are saved in the server's own words.
+/// The finish reasons that mean a length limit. A record keeps the server's own spelling of the reason.
 const LIMIT_REASONS: [&str; 5] =
     ["length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"];
 
@@ -20,7 +20,8 @@ pub enum Phase {
     Warmup,
     #[default]
     Measure,
-    /// It kept the load up until the last measured request had ended. Its index goes on from theirs.
+    /// The request kept the load constant until the last measured request had ended. Its index continues from
+    /// the indices of the measured requests.
     Cooldown,
 }
 
@@ -30,11 +31,11 @@ pub enum Status {
     #[default]
     Ok,
     Failed,
-    /// Still running when the cell ended.
+    /// The request was still running when the cell ended.
     CutOff,
-    /// Due, but the cell ended before it could leave.
+    /// The request was due, but the cell ended before it could be sent.
     Unsent,
-    /// The client hung up on it, as `--cancel` asked.
+    /// The client cancelled the request because of `--cancel`.
     Cancelled,
 }
 
@@ -52,55 +53,58 @@ pub struct Record {
     pub index: u64,
     pub phase: Phase,
     pub status: Status,
-    /// This and the next three count from the cell's start.
+    /// When the request was due. This field and the next three are measured from the cell's start.
     pub planned_us: u64,
-    /// When it was both due and allowed by the concurrency limit. Any later is the client's lag.
+    /// When the request was both due and allowed by the concurrency limit. Any further delay is the client's
+    /// lag.
     pub ready_us: u64,
     pub sent_us: Option<u64>,
     pub ended_us: u64,
-    /// Each token event, from `sent_us`.
+    /// The time of each token event, measured from `sent_us`.
     pub events_us: Vec<u64>,
     pub event_tokens: Option<Vec<u32>>,
-    /// The first content outside reasoning, from `sent_us`.
+    /// The time of the first content that is not reasoning, measured from `sent_us`.
     pub answer_us: Option<u64>,
     /// The content closed a think tag that the chat template must have opened.
     #[serde(skip_serializing_if = "is_default")]
     pub think_tag_unopened: bool,
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
-    /// The server gave no counts, so these are the asked input and the number of events.
+    /// Whether the server reported no token counts. `input_tokens` is then the requested input length, and
+    /// `output_tokens` is the number of events.
     pub tokens_estimated: bool,
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
-    /// The part of `output_tokens` that was reasoning made before the first event, and never sent.
+    /// The part of `output_tokens` that is reasoning which the server generated before the first event and
+    /// never sent.
     #[serde(skip_serializing_if = "is_default")]
     pub unstreamed_tokens: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unseen: Option<Unseen>,
-    /// The id of the row that it came from, or the row's line.
+    /// The id of the input row that the request came from, or else the row's line number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
-    /// The model that it asked for, in a cell whose requests may ask for several.
+    /// The requested model. It is set only in a cell whose requests can name different models.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// The id of its conversation or session.
+    /// The id of the request's conversation or session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
-    /// The sub-agent of that session which sent it, from 1.
+    /// The number of the session's sub-agent that sent the request, from 1. None for the main agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sub_agent: Option<u32>,
-    /// In a conversation, from 1.
+    /// The request's turn number in its conversation, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<u32>,
     #[serde(rename = "asked")]
     pub requested: Requested,
-    /// Of the reasoning, content and tool calls together.
+    /// A hash of the reply's reasoning, content and tool calls.
     pub output_hash: Option<String>,
     /// Whether the reply ends by repeating itself.
     pub loops: bool,
-    /// Why the reply is of no use, although the server completed it.
+    /// Why the reply is unusable, although the server completed it. None for a valid reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub invalid: Option<Defect>,
     /// The request's limit ended the reply before its JSON or its required tool call was complete.
@@ -115,26 +119,31 @@ pub struct Record {
 }
 
 impl Record {
-    /// Whether it is not a later request of some job.
+    /// Whether the request is the first request of its job. In a closed loop of sessions, each request is a
+    /// job.
     pub fn opens_a_job(&self) -> bool {
         self.turn <= Some(1) || self.requested.slot_state.is_some()
     }
 
-    /// Whether no request of its conversation follows it.
+    /// Whether the request is the last request of its job.
     pub fn ends_its_job(&self) -> bool {
         !self.status.lets_a_session_go_on()
             || self.turn >= self.requested.turns
             || self.requested.slot_state.is_some()
     }
 
-    /// Requests in a closed loop repeat their waits with each turnover of the slots. So if fewer than
-    /// that were measured, those that complete the turnover lend their first tokens.
+    /// Whether this cool-down request counts in the TTFT figures.
+    ///
+    /// In a closed loop, the pattern of waits repeats with each turnover of the slots. If less than one
+    /// turnover was measured, the cool-down requests that complete the turnover contribute their first
+    /// tokens.
     pub fn lends_its_first_token(&self, load: &Load) -> bool {
         self.phase == Phase::Cooldown
             && load.closed_slots().is_some_and(|slots| self.index < slots.into())
     }
 
-    /// The tokens that throughput counts: its output, or the input of a batch of texts.
+    /// The tokens that count toward throughput: the output tokens, or the input tokens for embeddings and
+    /// rerank.
     pub fn counted_tokens(&self) -> u32 {
         let tokens =
             if self.requested.inputs.is_some() { self.input_tokens } else { self.output_tokens };
@@ -155,11 +164,13 @@ pub fn is_limit_reason(finish_reason: &str) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unseen {
-    /// The engine's steps: one that ended inside a character had no event.
+    /// The engine's steps are hidden, because a step that ended inside a character had no event.
     Steps,
-    /// How many tokens were made while they came: the reasoning was sent only as a summary.
+    /// The number of tokens generated during the events is hidden, because only a summary of the reasoning
+    /// was sent.
     Tokens,
-    /// When its last tokens were made: the server sent none of them, and the last event is the finish.
+    /// The times of the last tokens are hidden, because the server did not send them. The last event is the
+    /// finish.
     Tail,
 }
 
@@ -171,23 +182,23 @@ pub struct Requested {
     pub output_tokens: Option<u32>,
     /// Whether the output length is a target, and not just a limit.
     pub forced: bool,
-    /// The texts that it has embedded or ranked.
+    /// The number of texts that the request embeds or ranks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inputs: Option<u32>,
-    /// In a conversation, how many turns it is to have.
+    /// The planned number of turns in the request's conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turns: Option<u32>,
-    /// The start of its prompt that a cache which forgets nothing would have, in tokens.
+    /// The number of tokens at the start of the prompt that would be hits in a cache that never evicts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reusable_tokens: Option<u32>,
     /// In a closed loop of sessions, the state of the slots when the request was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "lanes")]
     pub slot_state: Option<SessionSlots>,
-    /// The place of an agent's session in its workload.
+    /// The index of the agent session in its workload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_number: Option<u64>,
-    /// These are saved at the top level of the record.
+    /// This field and the next five are saved at the top level of the record.
     #[serde(skip)]
     pub session: Option<String>,
     #[serde(skip)]
@@ -200,22 +211,24 @@ pub struct Requested {
     pub model: Option<String>,
     #[serde(skip)]
     pub turn: Option<u32>,
-    /// Of those texts, to tell their tokens by if nothing else does.
+    /// The size of the texts to embed or rank. It is used to estimate their tokens if there is no other
+    /// count.
     #[serde(skip)]
     pub input_bytes: Option<usize>,
     /// None for a reply that has no text to validate.
     #[serde(skip)]
     pub requirements: Option<Arc<Requirements>>,
-    /// The length that the vectors of its reply must have.
+    /// The length that each vector in the reply must have.
     #[serde(skip)]
     pub dimensions: Option<u32>,
-    /// The server counts its input in characters, so that count is of no use.
+    /// Whether the server counts the input in characters. Such a count cannot be used as a token count.
     #[serde(skip)]
     pub is_counted_in_characters: bool,
 }
 
 impl Requested {
-    /// Whether it is not a later request of some job.
+    /// Whether the request is the first request of its job. In a closed loop of sessions, each request is a
+    /// job.
     pub fn opens_a_job(&self) -> bool {
         self.turn <= Some(1) || self.slot_state.is_some()
     }
@@ -224,10 +237,10 @@ impl Requested {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionSlots {
-    /// The sessions all began together, and are shallower than they will be.
+    /// The sessions all started together, so their contexts are still shorter than in the steady state.
     Filling,
     Steady,
-    /// Some have run out of sessions.
+    /// Some slots have no more sessions to run.
     Emptying,
 }
 
@@ -241,7 +254,8 @@ pub struct ServerFigures {
     pub prefill_ms: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decode_ms: Option<f64>,
-    /// Engine steps after the first token, from a server whose events are tokens and not steps.
+    /// The number of engine steps after the first token. It is set only for a server that sends an event per
+    /// token, and not per step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -253,7 +267,8 @@ pub struct ServerFigures {
 pub struct Drafts {
     pub drafted: u32,
     pub accepted: u32,
-    /// How many steps with a draft had 0, 1, 2… of its tokens accepted. Empty if that is unknown.
+    /// Entry *n* is the number of draft steps in which *n* tokens were accepted. Empty if the counts are
+    /// unknown.
     pub histogram: Vec<u32>,
 }
 
@@ -261,27 +276,29 @@ pub struct Drafts {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reads {
-    /// Socket reads that held a token event.
+    /// The number of socket reads that contained a token event.
     pub count: u32,
-    /// Those that held several, which then share one time.
+    /// The number of reads that contained several token events. The events of one read share one timestamp.
     pub merged: u32,
-    /// Those timed by the process clock, for want of a kernel stamp.
+    /// The number of reads that had no kernel timestamp, and were timed by the process clock.
     pub unstamped: u32,
-    /// The longest that stamped bytes waited in the kernel.
+    /// The longest time that bytes with a kernel timestamp waited in the kernel before the client read them.
     pub worst_lag_us: u64,
-    /// Token events that were given a later one's time, because the client was away.
+    /// The number of token events that got the timestamp of a later event, because the client read them late.
     #[serde(skip_serializing_if = "is_default")]
     pub late: u32,
-    /// Whether the first is among them.
+    /// Whether the first token event is one of the `late` events.
     #[serde(skip_serializing_if = "is_default")]
     pub first_late: bool,
-    /// How often the stream paused with one event just ended and the next begun.
+    /// How often the stream paused after the end of one event and in the middle of the next event.
     #[serde(skip_serializing_if = "is_default")]
     pub block_ends: u32,
-    /// How long the body stayed open after the reply's last bytes, if a millisecond or more.
+    /// How long the body stayed open after the reply's last bytes. A time under one millisecond is saved as
+    /// 0.
     #[serde(skip_serializing_if = "is_default")]
     pub end_wait_us: u64,
-    /// How long the client kept the rest of the request back, to read tokens. It is in the TTFT.
+    /// How long the client delayed the rest of the upload in order to read tokens. The TTFT includes this
+    /// time.
     #[serde(skip_serializing_if = "is_default")]
     pub upload_wait_us: u64,
 }

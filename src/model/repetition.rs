@@ -1,17 +1,19 @@
 //! Finding loops in a reply's text.
 
-/// A reply loops if it ends with one passage, of up to this many bytes...
+/// The maximum length of the repeated text in a long loop, in bytes.
 const LONGEST_PERIOD: usize = 600;
-/// ...at least this many times over, and for at least this many bytes.
+/// A long loop repeats its text at least this many times.
 const FEWEST_REPEATS: usize = 4;
+/// A long loop is at least this many bytes long in total.
 const SHORTEST_LOOP: usize = 240;
 
-/// A short loop is a few tokens, of up to this many bytes.
+/// The maximum length of the repeated text in a short loop, in bytes. This length is a few tokens.
 const SHORT_PERIOD: usize = 24;
-/// A reply is nothing but a short loop from this many repeats on. "Ha ha ha" has fewer.
-const REPEATS_OF_A_WHOLE: usize = 8;
-/// It ends in a short loop from this many repeats and bytes on. A ruled line in a table is shorter.
-const REPEATS_OF_AN_END: usize = 24;
+/// A reply that contains only a short loop needs at least this many repeats. "Ha ha ha" has fewer repeats.
+const REPEATS_IN_WHOLE_REPLY: usize = 8;
+/// A short loop at the end of a reply needs at least this many repeats, and at least `SHORTEST_END` bytes. A
+/// ruled line in a table is shorter.
+const REPEATS_AT_END: usize = 24;
 const SHORTEST_END: usize = 128;
 
 /// Whether the text ends in a loop of any length.
@@ -25,19 +27,19 @@ pub fn loops(text: &str) -> bool {
 pub fn has_short_loop(text: &str) -> bool {
     let trimmed = text.trim();
     (1..=SHORT_PERIOD).any(|period| {
-        let is_whole = text.len() >= period * REPEATS_OF_A_WHOLE
-            && trimmed.len() > period * (REPEATS_OF_A_WHOLE - 1)
+        let is_whole = text.len() >= period * REPEATS_IN_WHOLE_REPLY
+            && trimmed.len() > period * (REPEATS_IN_WHOLE_REPLY - 1)
             && ends_in_loop(trimmed, period, trimmed.len());
-        is_whole || ends_in_loop(text, period, (period * REPEATS_OF_AN_END).max(SHORTEST_END))
+        is_whole || ends_in_loop(text, period, (period * REPEATS_AT_END).max(SHORTEST_END))
     })
 }
 
-/// Whether the text is one character many times over, as NaN logits give.
+/// Whether the text is a single character repeated many times. NaN logits produce such text.
 pub fn is_one_character(text: &str) -> bool {
     let mut characters = text.trim().chars();
     let first = characters.next();
     characters.all(|character| Some(character) == first)
-        && text.trim().chars().count() >= REPEATS_OF_A_WHOLE
+        && text.trim().chars().count() >= REPEATS_IN_WHOLE_REPLY
 }
 
 /// Whether the last `length` bytes repeat with this period.

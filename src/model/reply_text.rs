@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A server with no parser for reasoning leaves it in the content, between these.
+/// A server without a reasoning parser leaves the reasoning in the content, between this tag and `THINK_END`.
 pub const THINK_START: &str = "<think>";
 pub const THINK_END: &str = "</think>";
 
@@ -15,7 +15,8 @@ pub struct ReplyText {
 }
 
 impl ReplyText {
-    /// All that it said, alike whether or not the server has a parser for reasoning.
+    /// The whole text of the reply, without think tags. The text is the same with and without a reasoning
+    /// parser.
     pub fn bare(&self) -> String {
         let (thought, content) = split_thought(&self.content);
         let thought = thought.trim_start().trim_start_matches(THINK_START);
@@ -31,7 +32,7 @@ impl ReplyText {
     }
 }
 
-/// A reply's content as its reasoning and its answer. A chat template may have opened the tag already,
+/// Splits a reply's content into reasoning and answer. A chat template may have opened the think tag already,
 /// so the closing tag is enough.
 pub fn split_thought(content: &str) -> (&str, &str) {
     match content.split_once(THINK_END) {

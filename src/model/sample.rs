@@ -1,4 +1,4 @@
-//! What was read of the server while a cell ran.
+//! The engine metrics and GPU readings that were sampled while a cell ran.
 
 use super::gpu::GpuReading;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use std::fmt;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sample {
-    /// From the cell's start. The reading just before the start has 0.
+    /// The time from the cell's start. The sample just before the start has the time 0.
     pub at_us: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<EngineReading>,
@@ -17,48 +17,50 @@ pub struct Sample {
     pub gpus: Vec<GpuReading>,
 }
 
-/// Something that engines report, under the one name that it is saved by.
+/// A quantity that engines report, identified by the name under which it is saved.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quantity(&'static str);
 
 impl Quantity {
     pub const RUNNING: Self = Self("running");
     pub const WAITING: Self = Self("waiting");
-    /// From 0 to 1.
+    /// The share of the KV cache in use, from 0 to 1.
     pub const KV_USAGE: Self = Self("kv_usage");
-    /// The cache's size.
+    /// The size of the KV cache, in tokens.
     pub const KV_TOKENS: Self = Self("kv_tokens");
     pub const KV_GIB: Self = Self("kv_gib");
-    /// In one part, which is named for the type of the cache's numbers.
+    /// The KV cache's data type. The quantity has one part, whose name is the type.
     pub const KV_TYPE: Self = Self("kv_type");
     /// Prompt tokens, cached ones included.
     pub const INPUT: Self = Self("input_total");
     pub const OUTPUT: Self = Self("output_total");
     pub const CACHED: Self = Self("cached_total");
-    /// In parts, by where they were found.
+    /// Cached tokens, with one part for each cache tier.
     pub const CACHED_BY_TIER: Self = Self("tier_total");
     /// Cached tokens that came from outside the engine: from a prefill worker, or from an offloaded cache.
     pub const EXTERNAL: Self = Self("external_total");
-    /// Tokens that were found, of those that were looked for.
+    /// The tokens that were found in the cache, out of the `CACHE_QUERIES` tokens that were looked up.
     pub const CACHE_HITS: Self = Self("cache_hits_total");
     pub const CACHE_QUERIES: Self = Self("cache_queries_total");
     pub const PREEMPTIONS: Self = Self("preemptions_total");
     pub const QUEUE_SECONDS: Self = Self("queue_s_total");
-    /// The requests that those seconds are of.
+    /// The number of requests that `QUEUE_SECONDS` covers.
     pub const QUEUED: Self = Self("queued_total");
     pub const PREFILL_SECONDS: Self = Self("prefill_s_total");
     pub const DECODE_SECONDS: Self = Self("decode_s_total");
-    /// The tokens that those two times are of, where that is only the requests that finished.
+    /// The input tokens that `PREFILL_SECONDS` covers, on an engine that times only finished requests.
     pub const TIMED_INPUT: Self = Self("timed_input_total");
+    /// The output tokens that `DECODE_SECONDS` covers, on an engine that times only finished requests.
     pub const TIMED_OUTPUT: Self = Self("timed_output_total");
     pub const DRAFT_STEPS: Self = Self("draft_steps_total");
     pub const DRAFTED: Self = Self("drafted_total");
     pub const ACCEPTED: Self = Self("accepted_total");
-    /// In parts, by the position in the draft, from 0.
+    /// Accepted tokens, with one part for each position in the draft, from 0.
     pub const ACCEPTED_BY_POSITION: Self = Self("position_total");
 }
 
-/// Gauges, and counters whose names end in `_total`. A part follows its name after a slash.
+/// The values of an engine's gauges and counters, by name. A counter's name ends in `_total`. A part of a
+/// quantity is named `quantity/part`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EngineReading(pub BTreeMap<String, f64>);
 
@@ -85,7 +87,8 @@ impl EngineReading {
         *self.0.entry(format!("{}/{part}", quantity.0)).or_default() += value;
     }
 
-    /// Adds the reading of another engine of the same server. The fullest KV cache stands for all.
+    /// Adds the reading of another engine of the same server. For KV usage, the result is the maximum and not
+    /// the sum.
     pub fn merge(&mut self, other: Self) {
         for (name, value) in other.0 {
             let is_a_share = name == Quantity::KV_USAGE.0;
@@ -94,7 +97,7 @@ impl EngineReading {
         }
     }
 
-    /// Each counter and each part of one, by its saved name.
+    /// Every counter and every part of a counter, by its saved name.
     pub fn counters(&self) -> impl Iterator<Item = (&String, &f64)> {
         self.0.iter().filter(|(name, _)| name.contains("_total"))
     }

@@ -1,39 +1,39 @@
-//! What a server says about itself, and how it is spoken to.
+//! What a server reports about itself, and the HTTP version that is used to reach it.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Identity {
-    /// Without credentials.
+    /// The server's URL, without credentials.
     pub url: String,
     #[serde(flatten)]
     pub kind: Kind,
     pub version: Option<String>,
-    /// The model asked for, or else the first one served.
+    /// The requested model, or else the first model that the server lists.
     pub model: Option<String>,
-    /// The first of those that it lists.
+    /// The first few models that the server lists.
     pub models: Vec<String>,
-    /// All that it lists, which a gateway may have too many of to save.
+    /// All the models that the server lists. They are not saved, because a gateway can list too many.
     #[serde(skip)]
     pub all_models: Vec<String>,
     /// The most tokens in one request, prompt and reply together.
     pub context: Option<u64>,
-    /// The most requests that it runs at once.
+    /// The most requests that the server runs at the same time.
     pub slots: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<Ranks>,
-    /// Whether it has speculative decoding on, if it tells.
+    /// Whether speculative decoding is on. None if the server does not report this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speculates: Option<bool>,
     pub simulated: bool,
 }
 
-/// How a server is spread over GPUs. Engines give many of their sizes for one GPU alone.
+/// How a server is distributed over GPUs. Engines report many sizes per GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ranks {
     pub gpus: u64,
-    /// The data-parallel groups of them, each with a scheduler and a KV cache of its own.
+    /// The number of data-parallel groups of GPUs. Each group has its own scheduler and KV cache.
     pub replicas: u64,
 }
 
@@ -42,7 +42,7 @@ impl Ranks {
 }
 
 impl Identity {
-    /// The model that answers. A server with one model may take any name for it.
+    /// The model that really answers. A server with one model may accept any model name.
     pub fn served_model(&self) -> Option<&String> {
         match (&self.model, &self.models[..]) {
             (Some(requested), [only]) if requested != only => Some(only),
@@ -51,8 +51,8 @@ impl Identity {
     }
 }
 
-/// A kind of server, with the words that reports need of it. They are saved with it, so that a
-/// folder can be read without knowing every kind.
+/// A kind of server, with the names that reports need for it. The names are saved with the kind, so that
+/// inferload can read a folder without knowing every kind.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "SavedKind")]
 pub struct Kind {
@@ -64,19 +64,21 @@ pub struct Kind {
     pub settings: SettingNames<String>,
 }
 
-/// What a kind of server calls the settings that answers name.
+/// A server kind's names for the settings that inferload's advice mentions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct SettingNames<T> {
-    /// How many requests run at once.
+    /// The setting that limits the number of running requests.
     #[serde(rename = "slots_setting")]
     pub slots: T,
-    /// How many prompt tokens one step takes in.
+    /// The setting that limits the prompt tokens in one step.
     #[serde(rename = "chunk_setting")]
     pub chunk: T,
-    /// How many tokens a step drafts, written out. It has `{drafts}`, or `{block}` for one more.
+    /// A template for the setting of the draft length. `{drafts}` is replaced by the number of draft tokens,
+    /// and `{block}` by that number plus one.
     #[serde(rename = "drafts_setting")]
     pub drafts: T,
-    /// What follows that to give `{ranges}` of batch sizes a length each. Empty if there is no way.
+    /// A template that is appended to `drafts`, to set a draft length for each of the `{ranges}` of batch
+    /// sizes. Empty if the server has no such setting.
     #[serde(rename = "drafts_by_batch_setting")]
     pub drafts_by_batch: T,
 }
@@ -92,8 +94,8 @@ struct SavedKind {
     drafts_by_batch_setting: Option<String>,
 }
 
-/// The key, the name and the settings of each kind that folders may have without its words. This is
-/// a migration: a new kind needs no row.
+/// The key, the name and the setting names of each kind that older folders saved with only its key. This
+/// table is a migration, so a new kind needs no row.
 const SAVED_BY_KEY_ALONE: [(&str, &str, SettingNames<&str>); 6] = [
     ("vllm", "vLLM", SettingNames::VLLM),
     ("vllm_rust", "vLLM (Rust front end)", SettingNames::VLLM),

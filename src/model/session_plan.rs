@@ -1,36 +1,38 @@
-//! What an agent's session does, without its text: which calls it makes, when, and what they share.
+//! The plan of an agent session, without its text: which calls the session makes, when, and which prefixes
+//! they share.
 
 use super::time::Nanos;
 
-/// The chain of the agent that the session starts with.
+/// The index of the main agent's chain. The session starts with this chain.
 pub const MAIN: usize = 0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SessionPlan {
-    /// In the order in which they began.
+    /// The calls, in the order in which they began.
     pub calls: Vec<Call>,
-    /// What each agent does, in order. A sub-agent's comes after that of the agent which launches it.
+    /// The steps of each agent, in order. A sub-agent's chain comes after the chain of the agent that
+    /// launches it.
     pub chains: Vec<Vec<Step>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Call {
     pub chain: usize,
-    /// Among the calls of its chain, from 1.
+    /// The call's number in its chain, from 1.
     pub turn: u32,
-    /// These two are None where the text is recorded, and its tokens are not.
+    /// The input tokens. `input` and `output` are None if the trace has the text but no token counts.
     pub input: Option<u32>,
     pub output: Option<u32>,
     pub shares: Shares,
 }
 
-/// What the start of a call's prompt has in common with earlier ones of its session.
+/// The prefix that a call's prompt has in common with earlier prompts of its session.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shares {
     Nothing,
-    /// All of the prompt before it, to which it adds.
+    /// The prompt extends the whole of the previous prompt.
     Previous,
-    /// So many tokens of that call's.
+    /// The prompt starts with the first `tokens` tokens of the prompt of `call`.
     Start {
         call: usize,
         tokens: u32,
@@ -41,19 +43,19 @@ pub enum Shares {
 pub enum Step {
     Call(usize),
     Pause(Nanos),
-    /// Starts the sub-agent with this chain, and goes on.
+    /// Starts the sub-agent with this chain, and continues without waiting.
     Launch(usize),
-    /// Waits for it to end.
+    /// Waits until the sub-agent with this chain has ended.
     Join(usize),
 }
 
 impl SessionPlan {
-    /// A session with no sub-agents, and as yet no calls.
+    /// A session with no sub-agents and no calls yet.
     pub fn of_one_agent() -> Self {
         Self { calls: Vec::new(), chains: vec![Vec::new()] }
     }
 
-    /// Adds a call to such a session. The first has no pause.
+    /// Adds a call to the main agent's chain. `pause` is ignored for the first call.
     pub fn push(&mut self, pause: Nanos, input: Option<u32>, output: Option<u32>, shares: Shares) {
         let number = self.calls.len();
         if number > 0 {

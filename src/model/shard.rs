@@ -16,8 +16,9 @@ pub struct Shard {
 impl Shard {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 
-    /// Whether the request, or the slot, of this number is this shard's. Requests are dealt to the
-    /// slots in turn, so that a shard with a slot more than another has work for it.
+    /// Whether the request or the slot with this number belongs to this shard. Requests are assigned to the
+    /// slots round-robin, so a shard with one more slot than another shard also gets the requests for that
+    /// slot.
     pub fn owns(self, load: &Load, number: u64) -> bool {
         let slot = load.concurrency().map_or(number, |slots| number % u64::from(slots));
         slot % u64::from(self.count) == u64::from(self.index)
@@ -41,13 +42,13 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    /// When the cell that has this turn begins.
+    /// The start time of the cell with the index `turn`.
     pub fn of(self, turn: usize) -> Timestamp {
         let after = SignedDuration::from_nanos(self.every.0 as i64).saturating_mul(turn as i32);
         self.start.checked_add(after).unwrap_or(Timestamp::MAX)
     }
 
-    /// The same for every shard of one run, and new for the next run.
+    /// A salt that is the same for every shard of one run, and different for the next run.
     pub fn salt(self) -> String {
         fingerprint(&self.start)
     }

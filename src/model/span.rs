@@ -4,7 +4,8 @@ use super::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use std::fmt;
 use std::str::FromStr;
 
-/// A time is shown in the first of these that divides it, so `min` is only ever read.
+/// A time is displayed in the first of these units that divides it exactly. So `min` is parsed but never
+/// displayed.
 const TIME_UNITS: [(&str, Nanos); 7] = [
     ("h", 3600 * SECOND),
     ("m", 60 * SECOND),
@@ -23,7 +24,7 @@ const LONGEST: Nanos = 30 * 24 * 3600 * SECOND;
 pub struct Span(pub Nanos);
 
 impl Span {
-    /// For flags where zero would make no sense.
+    /// Parses a time that must be more than zero.
     pub fn positive(text: &str) -> Result<Self, String> {
         let span: Self = text.parse()?;
         if span.0 == 0 {

@@ -1,15 +1,15 @@
-//! What is known of how a server's speed depends on the time.
+//! How a server's speed varies over time.
 
 use serde::{Deserialize, Serialize};
 
-/// The times for which a server made no tokens for any stream.
+/// The periods in which a server generated no tokens for any stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pauses {
     pub count: u64,
     pub total_s: f64,
     pub longest_s: f64,
-    /// How long the server was watched for them.
+    /// How long the server was observed for pauses.
     pub watched_s: f64,
 }
 
@@ -17,11 +17,12 @@ pub struct Pauses {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SpeedChecks {
-    /// Each speed that the server has had, in order, as a multiple of the first.
+    /// Each speed that the server has had, in order, as a multiple of the first speed.
     pub speeds: Vec<f64>,
-    /// Whether the server kept the last of those speeds from before the cell to the end of its curve.
+    /// Whether the server had the last of `speeds` from before the cell until the end of the cell's curve.
     pub is_current: bool,
-    /// Those seen outside the cells of the run: in the checks, and in cells that were measured again.
+    /// The pauses outside the run's cells: in the speed checks, and in cells that were replaced by a new
+    /// measurement.
     pub pauses: Pauses,
 }
 
@@ -39,19 +40,19 @@ impl Pauses {
         }
     }
 
-    /// Of the time that was watched.
+    /// The paused time as a share of the observed time.
     pub fn share(self) -> f64 {
         if self.count == 0 { 0.0 } else { self.total_s / self.watched_s }
     }
 
-    /// The mean seconds from one pause to the next. None if there were none.
+    /// The mean seconds from one pause to the next. None if there were no pauses.
     pub fn period(self) -> Option<f64> {
         (self.count > 0).then(|| self.watched_s / self.count as f64)
     }
 }
 
 impl SpeedChecks {
-    /// Whether the run ended before it could compare the server's speed with a later one.
+    /// Whether the run ended before a later speed check could confirm the server's speed.
     pub fn are_unfinished(&self) -> bool {
         !self.is_current && self.speeds.len() < 2
     }

@@ -1,30 +1,31 @@
-//! Numbers and messages, made fit to read.
+//! Formatting of numbers and messages for people to read.
 
 use itertools::Itertools;
 
-/// Stands in for text from the user's own files, which is kept out of results.
+/// The placeholder for text from the user's own files, which must not appear in results.
 pub const HIDDEN_TEXT: &str = "[request text]";
 
-/// A time of this many milliseconds would be shown as 1,000, so it is given in seconds...
+/// A time of at least this many milliseconds would round to 1,000 ms, so it is shown in seconds.
 const LEAST_MS_FOR_SECONDS: f64 = 999.5;
-/// ...unless one beside it is shorter than this, and would be left with a single digit.
+/// A group of times stays in milliseconds if one time is below this value, because that time would have only
+/// one significant digit in seconds.
 const LEAST_MS_BESIDE_SECONDS: f64 = 10.0;
 
-/// At most `characters` of the text. It is cut between words, so that a secret which the server
-/// quotes is either whole, and will be recognised, or gone.
+/// Shortens the text to at most `characters` characters. The cut is between words, so a secret that the
+/// server quotes is either kept whole, and can be recognised, or removed completely.
 pub fn shorten(text: &str, characters: usize) -> String {
     let Some((end, _)) = text.char_indices().nth(characters) else { return text.to_owned() };
     let end = text[..end].rfind([' ', '"', ',', '<']).unwrap_or(end);
     format!("{}…", &text[..end])
 }
 
-/// With thousands separators.
+/// Formats a count with thousands separators.
 pub fn count(value: u64) -> String {
     let digits = value.to_string();
     digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
 }
 
-/// With a noun, whose plural has an s.
+/// Formats a count with a noun. The noun's plural must end in "s".
 pub fn counted(value: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(value), plural(value))
 }
@@ -33,7 +34,7 @@ pub fn plural(value: u64) -> &'static str {
     if value == 1 { "" } else { "s" }
 }
 
-/// To three significant digits, or the nearest whole number if that is more.
+/// Formats a number to three significant digits, or to the nearest whole number if that has more digits.
 pub fn number(value: f64) -> String {
     // Each bound is where rounding would add a digit.
     match value.abs() {
@@ -48,7 +49,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// Two numbers, the smaller first; or one, if they read the same.
+/// Formats two numbers as a range, the smaller first. If both format the same, the result is one number.
 pub fn range(one: f64, other: f64) -> String {
     [one.min(other), one.max(other)].map(number).iter().dedup().join("–")
 }
@@ -88,7 +89,7 @@ pub fn times(ms: &[f64]) -> String {
 /// A length of time, roughly: `42 s`, `12 min`, `3 h 20 min`.
 pub fn rough_time(seconds: f64) -> String {
     let minutes = (seconds / 60.0).round() as u64;
-    // A larger unit takes over once there are two of it.
+    // A larger unit is used when the time is at least two of that unit.
     if seconds < 2.0 * 60.0 {
         format!("{seconds:.0} s")
     } else if minutes < 2 * 60 {

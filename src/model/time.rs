@@ -1,4 +1,4 @@
-//! Units of time. Reading a clock is for the code that measures.
+//! Units of time. This module reads no clock, because only the code that measures does that.
 
 /// An instant on the monotonic clock, or a length of time, in nanoseconds.
 pub type Nanos = u64;
@@ -24,7 +24,7 @@ pub fn seconds_of_micros(microseconds: u64) -> f64 {
     ms_of_micros(microseconds) / 1e3
 }
 
-/// In RFC 3339, in UTC, to the microsecond.
+/// Formats a time in RFC 3339, in UTC, to the microsecond.
 pub fn timestamp(time: jiff::Timestamp) -> String {
     format!("{time:.6}")
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
 
-/// Why a reply that the server completed is of no use.
+/// Why a reply that the server completed is unusable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Defect {
@@ -19,22 +19,22 @@ pub enum Defect {
     MalformedCall,
 }
 
-/// What the body of a request says that its reply must be.
+/// The requirements that a request's body puts on the reply.
 #[derive(Clone, Debug, Default)]
 pub struct Requirements {
-    /// The schema of its JSON, which is `true` if any JSON will do.
+    /// The JSON schema of the reply. The schema `true` accepts any JSON.
     pub schema: Option<Arc<Value>>,
-    /// It must call one of these, if there are any.
+    /// The reply must call one of these tools, unless the list is empty.
     pub tools: Vec<RequiredTool>,
-    /// A stop sequence can end it before any text.
+    /// Whether the request has stop sequences. A stop sequence can end the reply before any text.
     pub has_stop_sequences: bool,
-    /// It goes on past the model's own end.
+    /// Whether the reply is forced to continue past the model's end-of-sequence token.
     pub is_forced: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct RequiredTool {
     pub name: String,
-    /// The schema of its arguments.
+    /// The JSON schema of the tool's arguments.
     pub schema: Arc<Value>,
 }

@@ -12,23 +12,24 @@ use serde_json::{Map, Value};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Work {
     pub model: Option<String>,
-    /// The LoRA adapters that sessions ask for in turn, in place of `model`.
+    /// The LoRA adapters that sessions request round-robin, in place of `model`.
     pub adapters: Vec<String>,
     pub api: ApiName,
     pub counted: Counted,
     pub stream: bool,
     pub prompts: Prompts,
-    /// The texts in a request for embeddings or a rerank. None leaves a file's lists as they are.
+    /// The number of texts in an embeddings or rerank request. If None, the lists in an input file are sent
+    /// unchanged.
     pub batch: Option<u32>,
     pub images: Option<Images>,
-    /// The share of the requests that the client hangs up on.
+    /// The share of the requests that the client cancels.
     pub cancel: Option<f64>,
     /// The tokens of cached context before each prompt.
     pub depth: u32,
     pub output_tokens: Option<Length>,
     pub ignore_eos: bool,
     pub turns: Option<Turns>,
-    /// What each later turn adds, if that is not as long as the first.
+    /// The tokens that each later turn adds. If None, a later turn is as long as the first turn.
     pub turn_tokens: Option<Length>,
     pub think_time: Pauses,
     pub cache: Cache,
@@ -36,12 +37,12 @@ pub struct Work {
     pub request_seeds: bool,
     pub seed: u64,
     pub event_counts: Option<bool>,
-    /// With its secrets hidden; the target has the fields as they are sent.
+    /// The extra body fields, with secrets hidden. The target holds the real values that are sent.
     pub extra_body: Map<String, Value>,
 }
 
-/// Where the prompts come from. Files go by their names, so that a cell is the same wherever they
-/// lie; data sets of one name keep their folders.
+/// Where the prompts come from. A file is identified by its name and not its path, so moving the file does
+/// not change the cell. Data sets with the same name keep their folder names.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Prompts {
     Synthetic {
@@ -80,7 +81,7 @@ pub struct Class {
     pub name: String,
     pub weight: f64,
     pub work: Work,
-    /// The names of its own headers. Their values are secret.
+    /// The names of the class's own headers. The header values are secret, and are not saved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<String>,
 }
@@ -100,14 +101,14 @@ impl Default for Prompts {
     }
 }
 
-/// What a prompt that is made to a length is made of.
+/// The content of a prompt that is generated to a given length.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Filler {
     pub corpus: Option<String>,
     pub token_ids: bool,
 }
 
-/// How the server is to choose each token, for requests that do not say.
+/// The sampling settings for requests that do not have their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Generation {
     pub temperature: f64,
@@ -128,7 +129,7 @@ pub enum Cache {
     Warm,
 }
 
-/// As `--api` takes it. Only the code that measures needs to know more of an API than this.
+/// The name of an API, as a value of `--api`. Only the code that measures needs more than the name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApiName(pub String);
 
@@ -156,7 +157,7 @@ impl Work {
         }
     }
 
-    /// The same, or for agents the length of a session's first prompt.
+    /// The length of a synthetic prompt, or the length of the first prompt of an agent session.
     pub fn first_tokens(&self) -> Option<&Length> {
         self.input_tokens().or(self.agents().and_then(|shape| shape.first_tokens.as_ref()))
     }
@@ -165,7 +166,7 @@ impl Work {
         if let Prompts::Agents { shape, .. } = &self.prompts { Some(shape) } else { None }
     }
 
-    /// None unless its jobs are the sessions of agents, made up or recorded.
+    /// None unless the jobs are agent sessions, either synthetic or recorded.
     pub fn pace(&self) -> Option<Pace> {
         match self.prompts {
             Prompts::Agents { pace, .. } | Prompts::AgentTrace { pace, .. } => Some(pace),
@@ -173,7 +174,7 @@ impl Work {
         }
     }
 
-    /// The same load, with the kind of closed loop that its sessions need.
+    /// Returns `load`, with a closed loop changed to `Pacing::Sessions` if the jobs are agent sessions.
     pub fn load_for_sessions(&self, load: Load) -> Load {
         match load.pacing {
             Pacing::Closed { slots } if self.pace().is_some() => {
@@ -183,17 +184,19 @@ impl Work {
         }
     }
 
-    /// Whether its settings make sessions pause between their requests. A file's rows may add pauses.
+    /// Whether the settings make sessions pause between requests. The rows of an input file can also add
+    /// pauses.
     pub fn has_pauses(&self) -> bool {
         self.parts().any(|work| work.pace().is_some() || work.think_time.most.0 > 0)
     }
 
-    /// Whether a session may have any number of turns, too many to show one by one.
+    /// Whether sessions can have too many turns for a report to show each turn.
     pub fn has_long_sessions(&self) -> bool {
         self.parts().any(|work| work.pace().is_some())
     }
 
-    /// Whether later turns are made to a length, which then has to allow for the chat template's framing.
+    /// Whether later turns are generated to a given length. That length must allow for the chat template's
+    /// tokens.
     pub fn has_turns_of_given_length(&self) -> bool {
         self.agents().is_some() || self.turn_tokens.is_some()
     }
@@ -212,18 +215,19 @@ impl Work {
         self.parts().any(|work| work.dataset().or(work.trace()).is_some() || has_a_corpus(work))
     }
 
-    /// The model that its first class asks for. That model stands for the cell when its server is identified.
+    /// The model of the first class, or of the workload if it is not a mix. This model is used to identify
+    /// the cell's server.
     pub fn first_model(&self) -> Option<&str> {
         self.parts().next()?.model.as_deref()
     }
 
-    /// The work of each class of a mix, or else itself.
+    /// The work of each class of a mix, or this work alone if it is not a mix.
     pub fn parts(&self) -> impl Iterator<Item = &Self> {
         let of_classes = self.classes().iter().map(|class| &class.work);
         of_classes.chain(self.classes().is_empty().then_some(self))
     }
 
-    /// Empty unless it is a mix.
+    /// The classes of a mix. Empty if the work is not a mix.
     pub fn classes(&self) -> &[Class] {
         if let Prompts::Mix(classes) = &self.prompts { classes } else { &[] }
     }
@@ -241,7 +245,7 @@ impl Work {
         }
     }
 
-    /// The start of every prompt that is meant to be in the cache.
+    /// The prefix of every prompt that should be in the cache.
     pub fn cached_start(&self) -> Option<Portion> {
         if self.depth > 0 { Some(Portion::Tokens(self.depth)) } else { self.shared_prefix() }
     }
@@ -279,7 +283,7 @@ impl Work {
         matches!(self.prompts, Prompts::Dataset { in_order: true, .. })
     }
 
-    /// Whether it is a file that is sent once, from its start to its end.
+    /// Whether the work is a file that is sent once, from start to end.
     pub fn has_own_length(&self) -> bool {
         self.is_in_order() || (self.trace().is_some() && self.pace().is_none())
     }

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-/// What is allowed for a chat template that was not measured. It may have a long system prompt.
+/// The tokens that are assumed for a chat template that was not measured. A template may have a long system
+/// prompt.
 const UNKNOWN_TEMPLATE_TOKENS: u32 = 96;
-/// The first words of the tags that keep prompts apart can match too.
+/// The tokens that are allowed for the tags that make prompts unique. The first words of two tags can match.
 const TAG_TOKENS: u32 = 8;
 
 /// What is saved about a cell's workload.
@@ -19,18 +20,18 @@ const TAG_TOKENS: u32 = 8;
 pub struct WorkloadFacts {
     /// See [`prompts_fingerprint`].
     pub fingerprint: String,
-    /// The run's salt and the cell's settings together, so that no two cells share it.
+    /// A salt derived from the run's salt and the cell's settings, so that no two cells have the same salt.
     pub salt: String,
     /// In a mix, the salt of each class.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub class_salts: Vec<String>,
     pub lengths_by: Option<LengthMethod>,
-    /// What the server adds to every synthetic prompt.
+    /// The tokens that the server's chat template adds to every synthetic prompt.
     pub template_tokens: Option<u32>,
     pub cache_control: CacheControl,
-    /// Whether requests are meant to find prefixes of earlier ones in the cache.
+    /// Whether requests should find the prefixes of earlier requests in the cache.
     pub shares_prefixes: bool,
-    /// Whether the prompts are made up by inferload.
+    /// Whether inferload generated the prompts.
     pub synthetic: bool,
     /// Whether a file's rows give pauses between their turns.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -40,12 +41,12 @@ pub struct WorkloadFacts {
     /// The tokens of a system prompt that agents share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub common_tokens: Option<u32>,
-    /// The context that the preset of agents was fitted to.
+    /// The context length that the agent preset was fitted to, in tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compacts_at: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub each_image: Option<ImageCost>,
-    /// The models that the requests asked for, unless all asked for the cell's own.
+    /// The models that the requests named. Empty if every request named the cell's own model.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub models: Vec<String>,
     /// The headers that carried each session's id.
@@ -53,13 +54,13 @@ pub struct WorkloadFacts {
     pub session_headers: Vec<String>,
 }
 
-/// A hash of the files, the seed and the lengths that prompts are made from. It leaves out the salt, so that
-/// runs pair up. `files` lists the hashes of the data set, the trace and the corpus, and then such a list for
-/// each class.
+/// A hash of the files, the seed and the lengths that the prompts are built from. The salt is excluded, so
+/// that the cells of two runs can be paired. `files` lists the hashes of the data set, the trace and the
+/// corpus, followed by a list of the same form for each class.
 pub fn prompts_fingerprint(work: &Work, files: &Value) -> String {
     let own_files = [&files[0], &files[1], &files[2]];
     if !work.classes().is_empty() {
-        let of_class = |(place, part)| prompts_fingerprint(part, &files[own_files.len() + place]);
+        let of_class = |(index, part)| prompts_fingerprint(part, &files[own_files.len() + index]);
         let of_classes = work.parts().enumerate().map(of_class).collect_vec();
         let weights = work.classes().iter().map(|class| class.weight).collect_vec();
         return fingerprint(&(of_classes, weights));
@@ -76,7 +77,7 @@ pub fn prompts_fingerprint(work: &Work, files: &Value) -> String {
 }
 
 impl WorkloadFacts {
-    /// How many rows of a trace could not be sent, and why, in words. Empty if all could.
+    /// A description of how many trace rows could not be sent, and why. Empty if every row could be sent.
     pub fn unsendable(&self) -> String {
         self.unsendable_rows
             .iter()
@@ -84,34 +85,34 @@ impl WorkloadFacts {
             .join("; ")
     }
 
-    /// The cached tokens in a request that are no sign of trouble.
+    /// The number of cached tokens per request that the chat template and the tag explain.
     pub fn explained_hits(&self) -> u32 {
         self.template_tokens.unwrap_or(UNKNOWN_TEMPLATE_TOKENS) + TAG_TOKENS
     }
 }
 
-/// How requests that must not share a prefix are kept apart.
+/// How requests are prevented from sharing a cached prefix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CacheControl {
     CacheSalt,
     CachePrompt,
-    /// A few tokens at the start of the text.
+    /// A few unique tokens are put at the start of the text.
     Tag,
-    /// They are not: the cache is meant to be warm.
+    /// Sharing is not prevented, because the cache should be warm.
     #[default]
     None,
 }
 
-/// How prompt lengths were arrived at.
+/// How the tokens of prompts were counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LengthMethod {
     Tokenizer,
     /// The server's `/tokenize`.
     Server,
-    /// Requests for one token, and the prompt counts that came back.
+    /// The prompt token counts in the replies to one-token requests.
     Usage,
-    /// A token a word, for want of any count.
+    /// An estimate of one token per word, because no count was available.
     Estimate,
 }

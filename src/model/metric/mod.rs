@@ -1,5 +1,5 @@
-//! What a metric is. The sheet (`results.csv` and the workbook), comparisons and gates go through
-//! the table of them. The terminal, the page and SLOs each name the rows that they use.
+//! The definition of a metric. The sheet (`results.csv` and the workbook), comparisons and gates iterate over
+//! the metric table. The terminal, the HTML report and SLOs refer to individual rows by name.
 
 mod row;
 mod table;
@@ -15,7 +15,7 @@ pub fn of_requests() -> impl Iterator<Item = &'static Metric> {
     ALL.iter().copied().filter(|metric| metric.is_of_requests())
 }
 
-/// The metrics that `inferload compare` shows, in its order.
+/// The metrics that `inferload compare` shows, in display order.
 pub fn compared() -> impl Iterator<Item = (&'static Metric, &'static Compared)> {
     let all = ALL.iter().filter_map(|&metric| Some((metric, metric.compared.as_ref()?)));
     all.sorted_by_key(|(_, compared)| compared.place)

@@ -1,4 +1,4 @@
-//! What a row of the metric table says of its figure.
+//! The type of a row in the metric table.
 
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
@@ -8,9 +8,10 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 pub struct Metric {
-    /// Its name in a comparison's JSON and, for one of requests, in a cell's. No two rows have the same.
+    /// The metric's unique name in a comparison's JSON. A per-request metric also has this name in a cell's
+    /// JSON.
     pub key: &'static str,
-    /// Short enough to head a column in the terminal.
+    /// A name that is short enough for a column heading in the terminal.
     pub label: &'static str,
     pub unit: Unit,
     pub better: Better,
@@ -26,9 +27,9 @@ pub enum Unit {
     Gigabytes,
     /// From 0 to 1, and shown in percent.
     Share,
-    /// From 0 to 100, as GPUs give it.
+    /// From 0 to 100, as GPUs report it.
     Percent,
-    /// It has none, or the label says it.
+    /// The metric has no unit, or the label includes the unit.
     Plain,
 }
 
@@ -36,26 +37,26 @@ pub enum Unit {
 pub enum Better {
     Higher,
     Lower,
-    /// It describes the set-up, and is neither good nor bad.
+    /// The metric describes the set-up, so neither direction is better.
     Neither,
 }
 
-/// What a metric is worked out from.
+/// The data that a metric is computed from.
 pub enum Derivation {
-    /// A value from each measured request that did not fail. The analysis gathers them, and saves
-    /// their distribution under the metric's key. Its median is the cell's value.
+    /// One value from each measured request that did not fail. The analysis saves the distribution of these
+    /// values under the metric's key. The median is the cell's value.
     Requests(fn(&Record) -> Option<f64>),
-    /// A distribution that the cell has. Its mean is the cell's value.
+    /// A distribution in the cell's results. The mean is the cell's value.
     Pooled(fn(&CellResult) -> Option<Distribution>),
     Cell(fn(&CellResult) -> Option<f64>),
 }
 
-/// Its columns in `results.csv` and the workbook, by which the page's charts know it too.
+/// A metric's columns in `results.csv` and the workbook. The charts of the HTML report use the same names.
 pub enum Columns {
     None,
     /// The cell's value, under this name.
     One(&'static str),
-    /// These statistics of its distribution, each under the name and its own suffix.
+    /// One column for each of these statistics. A column's name is this name plus the statistic's suffix.
     Several(&'static str, &'static [Statistic]),
 }
 
@@ -67,14 +68,14 @@ pub enum Statistic {
     P99,
 }
 
-/// How `inferload compare` treats it.
+/// How `inferload compare` treats a metric.
 pub struct Compared {
     /// Rows are shown in the order of this number.
     pub place: u8,
-    /// Whether `--threshold` fails a run in which it is worse. That is judged by a ratio, so it is
-    /// for a metric that is never zero.
+    /// Whether `--threshold` fails a run in which the metric is worse. The gate compares a ratio, so a gated
+    /// metric must never be zero.
     pub is_gated: bool,
-    /// It is left out unless this holds for one of the two cells.
+    /// The metric is shown only if this function returns true for at least one of the two cells.
     pub matters: fn(&CellResult) -> bool,
 }
 
@@ -87,7 +88,7 @@ impl Metric {
         }
     }
 
-    /// The one number that stands for the cell.
+    /// The single value of the metric for the cell. None if the cell does not have the metric.
     pub fn value(&'static self, cell: &CellResult) -> Option<f64> {
         match self.derivation {
             Derivation::Requests(_) => Some(cell.figures.of(self)?.p50),
@@ -104,7 +105,7 @@ impl Metric {
         if let Derivation::Requests(value) = self.derivation { value(record) } else { None }
     }
 
-    /// Its label and its unit, to stand beside bare numbers.
+    /// The label with the unit, for use beside numbers that have no unit.
     pub fn title(&self) -> String {
         let unit = match self.unit {
             Unit::Milliseconds => " (ms)",
@@ -136,7 +137,7 @@ impl Statistic {
     }
 }
 
-// A metric is known by its key, so it can be the key of a map that is saved.
+// A metric is identified by its key, so a metric can be the key of a saved map.
 
 impl AsRef<str> for Metric {
     fn as_ref(&self) -> &str {

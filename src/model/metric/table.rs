@@ -8,7 +8,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::figures;
 use crate::model::time::ms_of_micros;
 
-/// In the order of the sheet's columns.
+/// All metrics, in the order of the sheet's columns.
 pub static ALL: &[&Metric] = &[
     &TTFT,
     &ITL,
@@ -56,18 +56,18 @@ pub static ALL: &[&Metric] = &[
 
 const LATENCY: &[Statistic] = &[Statistic::Mean, Statistic::P50, Statistic::P95, Statistic::P99];
 
-/// `inferload compare` shows it, at this place among its rows.
-const fn shown(place: u8) -> Option<Compared> {
-    shown_if(place, |_| true)
+/// `inferload compare` shows the metric, at this position among its rows.
+const fn shown(position: u8) -> Option<Compared> {
+    shown_if(position, |_| true)
 }
 
-const fn shown_if(place: u8, matters: fn(&CellResult) -> bool) -> Option<Compared> {
-    Some(Compared { place, is_gated: false, matters })
+const fn shown_if(position: u8, matters: fn(&CellResult) -> bool) -> Option<Compared> {
+    Some(Compared { place: position, is_gated: false, matters })
 }
 
-/// It is shown, and `--threshold` applies to it.
-const fn gated(place: u8) -> Option<Compared> {
-    Some(Compared { place, is_gated: true, matters: |_| true })
+/// `inferload compare` shows the metric, and `--threshold` applies to the metric.
+const fn gated(position: u8) -> Option<Compared> {
+    Some(Compared { place: position, is_gated: true, matters: |_| true })
 }
 
 pub static TTFT: Metric = Metric {
@@ -140,7 +140,7 @@ pub static TPOT: Metric = Metric {
     compared: gated(4),
 };
 
-/// The headline: the steady rate, or failing that the rate over the whole cell.
+/// The headline throughput: the steady rate, or the rate over the whole cell if there is no steady rate.
 pub static THROUGHPUT: Metric = Metric {
     key: "output_tokens_per_s",
     label: "tokens/s",
@@ -191,7 +191,7 @@ pub static REQUEST_RATE: Metric = Metric {
     compared: None,
 };
 
-/// The texts that are embedded or ranked, by the headline.
+/// The texts that are embedded or ranked per second, over the same window as the headline throughput.
 pub static INPUTS_RATE: Metric = Metric {
     key: "inputs_per_s",
     label: "inputs/s",
@@ -498,7 +498,7 @@ pub static STALLED_TIME: Metric = Metric {
 };
 
 impl Metric {
-    /// Whether a request has it from its first token on.
+    /// Whether a request has a value for this metric as soon as its first token arrives.
     pub fn is_of_first_token(&self) -> bool {
         [&TTFT, &TTFT_PLANNED].contains(&self)
     }

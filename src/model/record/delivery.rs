@@ -1,33 +1,35 @@
-//! Whether a reply was held back on its way, so that its times are a buffer's and not the server's.
+//! Whether a reply was buffered between the server and the client. The times of a buffered reply do not show
+//! when the server generated the tokens.
 
 use super::{Record, Unseen};
 
-/// No engine makes a stream's steps faster than this, so events any closer came together.
+/// No engine has steps shorter than this time, so events that are closer than this arrived together.
 const SHORTEST_STEP_US: u64 = 200;
 
-/// Tokens are taken to have come together only if that took under a tenth of the whole wait.
+/// Tokens count as arriving together only if the whole wait is more than this many times their arrival time.
 const WAIT_OVER_ARRIVAL: u64 = 10;
 
 /// A reply of this many tokens is too long to have been one engine step.
 const MANY_TOKENS: u32 = 8;
 
-/// A shorter one must have this many events, and have been awaited for this long a token.
+/// A reply under `MANY_TOKENS` counts as buffered only if it has at least this many events.
 const FEWEST_EVENTS: usize = 3;
+/// A reply under `MANY_TOKENS` counts as buffered only if the client waited at least this long per token.
 const USUAL_STEP_US: u64 = 2000;
 
-/// A prefill gives one token, so a reply that opens with this many events at once was held.
-/// Fewer can be a step of drafts that the first token was sent with.
+/// A prefill produces one token, so a reply that starts with this many events at once was buffered. Fewer
+/// events can be one speculative step that was sent together with the first token.
 const LARGE_FIRST_BLOCK: usize = 6;
 
-/// A step of 16 drafts gives this many events, and few drafters try for more.
+/// A step with 16 draft tokens produces this many events, and few drafters use longer drafts.
 const LARGEST_BURST: usize = 17;
 
-/// Where the server says how many steps it took, this many to an arrival were held.
+/// A reply was buffered if the server reports at least this many steps per arrival of events.
 const STEPS_TO_A_BLOCK: usize = 3;
 
 impl Record {
     pub fn is_buffered(&self) -> bool {
-        // A client that was away finds its tokens in a heap, too.
+        // A client that reads late also receives many tokens at once.
         let late = self.reads.late as usize;
         let was_mostly_read_late = late > 0 && late * 2 >= self.events_us.len();
         if was_mostly_read_late {
@@ -69,7 +71,7 @@ impl Record {
             return false;
         }
         let arrivals = events - together.saturating_sub(self.reads.late as usize);
-        // No server stops half way through an event, whatever the size of its bursts.
+        // No server pauses in the middle of an event, whatever the size of its bursts.
         let mostly_paused_in_an_event = self.reads.block_ends as usize * 2 >= arrivals;
         if mostly_paused_in_an_event {
             return true;
@@ -95,13 +97,13 @@ mod tests {
         Record { output_tokens: Some(events_us.len() as u32), events_us, ..Record::default() }
     }
 
-    /// A token every step, through a buffer that is passed on when it is full and at the end.
+    /// A reply with one token per step, sent through a buffer that is flushed when it is full and at the end.
     fn through_buffer(tokens: u64, block_bytes: u64) -> Record {
-        let passed_on = |token: u64| {
+        let flushed_at = |token: u64| {
             let block_end = (token * EVENT_BYTES).next_multiple_of(block_bytes);
             block_end.div_ceil(EVENT_BYTES).min(tokens) * STEP_US
         };
-        let mut record = reply((1..=tokens).map(passed_on).collect());
+        let mut record = reply((1..=tokens).map(flushed_at).collect());
         let mut arrivals = record.events_us.clone();
         arrivals.dedup();
         if !block_bytes.is_multiple_of(EVENT_BYTES) {
@@ -110,7 +112,7 @@ mod tests {
         record
     }
 
-    /// The first token, and then steps whose events come at once.
+    /// A reply with a first token, and then steps that each deliver `size` events at once.
     fn bursts(steps: u64, size: usize) -> Record {
         let later = (2..=steps + 1).flat_map(|step| vec![step * STEP_US; size]);
         reply([STEP_US].into_iter().chain(later).collect())
@@ -127,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn a_servers_own_bursts_are_not() {
+    fn a_servers_own_bursts_are_not_buffering() {
         for size in [1, 2, 5, 9, 17] {
             assert!(!bursts(20, size).is_buffered(), "{size}");
         }
@@ -140,7 +142,7 @@ mod tests {
     }
 
     #[test]
-    fn nor_is_a_short_answer_after_long_reasoning_that_was_not_sent() {
+    fn a_short_answer_after_long_unsent_reasoning_is_not_buffering() {
         let answer = reply((300..320).map(|step| step * STEP_US).collect());
         let counted_with_reasoning = Record { output_tokens: Some(2000), ..answer };
         assert!(counted_with_reasoning.is_buffered());
@@ -151,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn nor_is_one_hold_up_or_a_very_fast_server_or_a_client_that_was_away() {
+    fn one_delay_or_a_very_fast_server_or_a_late_reader_is_not_buffering() {
         let held = |token: u64| {
             let step = if (10..40).contains(&token) { 40 } else { token };
             step * STEP_US

@@ -4,7 +4,7 @@ use super::{Record, Status, Unseen};
 use crate::model::results::detail::Bar;
 use crate::model::time::ms_of_micros;
 
-/// The gap before an event. Of two that are equally long, the later ranks higher.
+/// The gap before an event. If two gaps are equally long, the later gap ranks higher.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct RankedGap {
     length_us: u64,
@@ -14,9 +14,9 @@ struct RankedGap {
 /// One of the engine's steps, as a stream shows it.
 #[derive(Clone, Copy)]
 pub struct Step {
-    /// When its first event came, from `sent_us`.
+    /// When the step's first event arrived, measured from `sent_us`.
     pub at_us: u64,
-    /// From the step before it.
+    /// The time since the previous step.
     pub time_us: u64,
     pub tokens: f64,
 }
@@ -26,13 +26,13 @@ impl Record {
         self.events_us.first().copied()
     }
 
-    /// The last token event, from `sent_us`; or the reply's end if it was not streamed.
+    /// The time from `sent_us` to the last token event, or to the reply's end if the reply was not streamed.
     pub fn e2e_us(&self) -> Option<u64> {
         let whole = self.sent_us.map(|sent| self.ended_us.saturating_sub(sent));
         self.events_us.last().copied().or(whole)
     }
 
-    /// None if it never left.
+    /// The request's bar in the timeline chart. None if the request was never sent.
     pub fn bar(&self) -> Option<Bar> {
         let seconds = |us: u64| us as f32 / 1e6;
         let sent_us = self.sent_us?;
@@ -45,18 +45,19 @@ impl Record {
         })
     }
 
-    /// Itself, for a figure that a request which was cut off does not have.
+    /// The record, if the request succeeded. Use this for a figure that a cut-off request does not have.
     pub fn if_finished(&self) -> Option<&Self> {
         (self.status == Status::Ok).then_some(self)
     }
 
-    /// A time from its send, with the wait in the client before that, for a slot or otherwise.
+    /// Converts a time since the send to milliseconds since the planned time. The result includes any wait in
+    /// the client, for a slot or for another reason.
     pub fn ms_from_planned(&self, from_sent_us: u64) -> f64 {
         let wait_us = self.sent_us.unwrap_or(self.ended_us).saturating_sub(self.planned_us);
         ms_of_micros(from_sent_us.saturating_add(wait_us))
     }
 
-    /// From the first token event to the last.
+    /// The time from the first token event to the last token event.
     pub(super) fn decode_us(&self) -> u64 {
         match self.events_us[..] {
             [first, .., last] => last.saturating_sub(first),
@@ -87,7 +88,8 @@ impl Record {
         Some(ms_of_micros(decode_us) / f64::from(tokens))
     }
 
-    /// The times between its token events. A silent tail is no such gap, as tokens were made all through it.
+    /// The times between the token events. A silent tail is excluded, because the server generated tokens
+    /// during it.
     pub fn gaps_us(&self) -> impl Iterator<Item = u64> + '_ {
         let sent = self.events_us.len().saturating_sub(self.has_silent_tail().into());
         self.events_us[..sent].windows(2).map(|pair| pair[1].saturating_sub(pair[0]))
@@ -97,8 +99,8 @@ impl Record {
         self.unseen == Some(Unseen::Tail)
     }
 
-    /// The tokens in each event. Without counts the first has one, and any that were never
-    /// streamed; the rest share the others.
+    /// The number of tokens in each event. Without per-event counts, the first event gets one token plus any
+    /// tokens that were never streamed, and the later events share the rest of `total`.
     pub fn tokens_by_event(&self, total: f64) -> impl Iterator<Item = f64> + '_ {
         let events = self.events_us.len();
         let with_first = 1.0 + f64::from(self.unstreamed_tokens);
@@ -117,8 +119,8 @@ impl Record {
 
     /// Calls `step` with each engine step after the first token.
     ///
-    /// An event is a step, except on llama.cpp, which sends a step as a burst of events and says
-    /// how many steps there were. Its longest gaps are then the ones between steps.
+    /// Usually each event is one step. llama.cpp sends a step as a burst of events, and reports the number of
+    /// steps. For llama.cpp, the longest gaps are therefore the boundaries between steps.
     pub fn for_each_step(&self, step: impl FnMut(Step)) {
         let gaps = self.events_us.len().saturating_sub(1);
         match self.server.steps.map(|steps| steps as usize) {
@@ -130,14 +132,14 @@ impl Record {
     fn for_each_later_event(&self, mut step: impl FnMut(Step)) {
         let later = self.events_us.iter().skip(1).zip(self.gaps_us());
         for ((&at_us, time_us), tokens) in later.zip(self.tokens_by_later_event()) {
-            // An event that adds no token is the second of one step, or one that was hidden.
+            // An event without a token is the second event of a step, or belongs to a hidden step.
             if tokens > 0.0 {
                 step(Step { at_us, time_us, tokens });
             }
         }
     }
 
-    /// Parts the events after the first into `steps` bursts, at the longest gaps.
+    /// Splits the events after the first event into `steps` bursts, at the longest gaps.
     fn for_each_burst(&self, steps: usize, mut step: impl FnMut(Step)) {
         let mut gaps: Vec<RankedGap> = self.ranked_gaps().collect();
         let gaps_within_bursts = gaps.len() - steps;
@@ -176,12 +178,13 @@ impl Record {
         self.tokens_by_event(self.output_tokens.unwrap_or(0).into()).skip(1)
     }
 
-    /// Uncached input tokens a second. `depth` is taken to be cached if the server does not say.
+    /// Uncached input tokens per second. If the server reports no cached tokens, `depth` tokens count as
+    /// cached.
     pub fn prefill_rate(&self, depth: u32) -> Option<f64> {
         let hides_tokens = self.unstreamed_tokens > 0 || self.unseen == Some(Unseen::Tokens);
         let ms = match self.server.prefill_ms {
             Some(ms) => ms,
-            // The wait for the first event held decoding, too.
+            // The wait for the first event also included decoding.
             None if hides_tokens || self.is_buffered() => return None,
             None => ms_of_micros(self.ttft_us()?),
         };
@@ -189,7 +192,7 @@ impl Record {
         per_second(input.saturating_sub(self.cached_tokens.unwrap_or(depth)), ms)
     }
 
-    /// Output tokens a second.
+    /// Output tokens per second, after the first token.
     pub fn decode_rate(&self) -> Option<f64> {
         match self.server.decode_ms {
             // A server's decode time starts at the first token, too.
@@ -208,7 +211,7 @@ mod tests {
     use crate::model::record::{Record, ServerFigures};
 
     #[test]
-    fn a_first_token_read_with_the_first_burst_loses_no_step_its_tokens() {
+    fn every_step_keeps_its_tokens_when_the_first_token_is_read_with_the_first_burst() {
         let record = Record {
             events_us: vec![20_000, 20_000, 20_000, 30_000, 30_000, 40_000, 40_000],
             output_tokens: Some(7),

@@ -3,18 +3,18 @@
 use super::warning::SlotLimit;
 use serde::Serialize;
 
-/// Each `share` is a share of a request's time. Each setting is the server's own name for it.
+/// Each `share` is a share of a request's time. Each `*_setting` is the server's own name for that setting.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Bottleneck {
     Client {
         was_paused: bool,
     },
-    /// With no preemptions, requests waited for room in the cache.
+    /// If `preemptions` is 0, requests waited for free space in the KV cache.
     KvCacheFull {
         peak_usage: Option<f64>,
         preemptions: u64,
     },
-    /// Requests queued although the server had free slots, and it does not report its KV cache.
+    /// Requests queued although the server had free slots, and the server does not report its KV cache usage.
     KvCacheProbablyFull {
         running: u64,
         slots: u64,
@@ -22,13 +22,13 @@ pub enum Bottleneck {
     },
     Throttled,
     Slots(SlotLimit),
-    /// `slots_setting` is given if a queue behind that limit would look the same.
+    /// `slots_setting` is set if a queue behind the server's slot limit would look the same as slow prefill.
     Prefill {
         share: f64,
         chunk_setting: String,
         slots_setting: Option<String>,
     },
-    /// `chunk_to_try` is a limit on the tokens of a step that would shorten the stalls.
+    /// `chunk_to_try` is a limit on the tokens per step that would shorten the stalls.
     Stall {
         share: f64,
         chunk_setting: String,
@@ -48,7 +48,7 @@ pub enum Cause {
     KvCache,
     Throttled,
     Slots,
-    /// A request's own, and that of those ahead of it.
+    /// The request's own prefill, and the prefill of the requests ahead of it.
     Prefill,
     /// Decoding that waits for other requests' prefill.
     Stall,
@@ -56,7 +56,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Whether it is a limit that was reached, and not just the largest part of a request's time.
+    /// Whether the cause is a limit that was reached, and not just the largest part of a request's time.
     pub fn is_a_limit(self) -> bool {
         !matches!(self, Self::Prefill | Self::Stall | Self::Decode)
     }

@@ -1,22 +1,22 @@
-//! What became of the requests that the client hung up on.
+//! What happened to the requests that the client cancelled.
 
 use serde::Serialize;
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Cancellation {
-    /// Of the measured requests.
+    /// The number of measured requests that were cancelled before their first token.
     pub before_first_token: u64,
     pub after_first_token: u64,
-    /// Whether the server stopped work on them. Null if that is inconclusive.
+    /// Whether the server stopped work on the cancelled requests. None if the evidence is inconclusive.
     pub freed: Option<bool>,
-    /// What shows that. Null if nothing does.
+    /// The evidence for `freed`. None if there is no evidence.
     pub evidence: Option<Evidence>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(tag = "source", rename_all = "snake_case")]
 pub enum Evidence {
-    /// The tokens that the replies had still to come, and those that the server counted and no
-    /// request received.
+    /// `tokens_left` is the number of tokens that the cancelled replies had not yet delivered. `tokens_made`
+    /// is the number of tokens that the server counted and no request received.
     Metrics { tokens_left: f64, tokens_made: f64 },
 }

@@ -1,27 +1,29 @@
-//! What a buyer asks: throughput at a speed, users to a server, what they cost, and what to choose.
+//! Capacity planning: throughput at a given per-user speed, users per server, cost, and the best
+//! configuration.
 
 use crate::model::cell::Labels;
 use crate::model::counted::{Counted, HasThroughput};
 use crate::stats::estimate::Estimate;
 use serde::Serialize;
 
-/// A curve's throughput where each user gets a given speed. Its range has both the error of the
-/// levels on either side and that of the line between them.
+/// A curve's throughput at a given per-user speed. The interval includes both the error of the two
+/// neighbouring levels and the error of the interpolation between them.
 #[derive(Clone, Serialize)]
 pub struct AtSpeed {
     pub per_user_tokens_per_s: f64,
-    /// The share of requests that are at least so fast, in percent.
+    /// The share of requests that reach at least this speed, in percent.
     pub percentile: f64,
     pub is_of_slo: bool,
     pub output_tokens_per_s: Estimate,
     pub output_tokens_per_s_per_gpu: Option<Estimate>,
 }
 
-/// What follows if a server carries so many users. A figure is None unless its inputs were given.
+/// The hardware and the cost for a given number of users per server. A figure is None unless the user gave
+/// its inputs.
 #[derive(Clone, Debug, Serialize)]
 pub struct Sizing {
     pub users_per_server: u64,
-    /// Of one server, with those users.
+    /// The throughput of one server with `users_per_server` users.
     pub output_tokens_per_s: f64,
     pub output_tokens_per_s_per_gpu: Option<f64>,
     pub servers: Option<u64>,
@@ -34,44 +36,47 @@ pub struct Sizing {
 pub struct Capacity {
     #[serde(flatten)]
     pub sizing: Sizing,
-    /// Whether it lies between two levels, and is not one that was measured.
+    /// Whether `sizing` is interpolated between two levels. If false, `sizing` is at a measured level.
     pub interpolated: bool,
-    /// By the highest level that met the SLO, and by the lowest that did not. If none
-    /// missed it, the server may carry any number more.
+    /// The sizing at the highest level that met the SLO.
     pub at_worst: Sizing,
+    /// The sizing at the lowest level that failed the SLO. None if no level failed, so the capacity has no
+    /// known upper bound.
     pub at_best: Option<Sizing>,
-    /// Estimates for an SLO whose times are all half as long, and twice as long.
+    /// The estimated sizing if every time limit of the SLO is halved.
     pub twice_as_strict: Option<Sizing>,
+    /// The estimated sizing if every time limit of the SLO is doubled.
     pub half_as_strict: Option<Sizing>,
     pub gpus_per_server: Option<u32>,
-    /// Of the GPUs alone, at the highest level that met the SLO.
+    /// The energy use of the GPUs alone, at the highest level that met the SLO.
     pub kwh_per_million_output_tokens: Option<f64>,
     pub kw: Option<f64>,
     pub assumptions: Vec<Assumption>,
-    /// Half the interval of the logarithm of its throughput.
+    /// The margin of error of the logarithm of the throughput.
     #[serde(skip)]
     pub margin: f64,
 }
 
-/// A configuration's place among those of its model, on one workload.
+/// A configuration's rank among the configurations of the same model, on one workload.
 #[derive(Clone, Serialize)]
 pub struct Placing {
     pub model: Option<String>,
     pub configuration: String,
-    /// Those by which a plan knows it.
+    /// The labels that identify the configuration in a plan.
     pub labels: Labels,
-    /// Its place in `curves`.
+    /// The index of the configuration's curve in `Results::curves`.
     pub curve: usize,
-    /// Equal for the placings of one model and workload.
+    /// A number that is the same for all placings with the same model and workload.
     pub contest: usize,
-    /// From 1. Configurations whose difference is within noise share a rank. Null if it has no throughput to be ranked by.
+    /// The rank, from 1. Configurations whose difference is within noise share a rank. None if the
+    /// configuration has no throughput to rank.
     pub rank: Option<usize>,
-    /// Within the SLO; or without one, at its best level.
+    /// The highest throughput within the SLO. Without an SLO, this is the throughput at the best level.
     pub output_tokens_per_s: Option<f64>,
     pub output_tokens_per_s_per_gpu: Option<f64>,
-    /// Whether it has none only because that could not be told.
+    /// Whether the throughput is missing only because the measurement was inconclusive.
     pub inconclusive: bool,
-    /// Half the interval of the logarithm of its throughput.
+    /// The margin of error of the logarithm of the throughput.
     #[serde(skip)]
     pub margin: f64,
     #[serde(skip)]
@@ -84,7 +89,7 @@ impl HasThroughput for Placing {
     }
 }
 
-/// What a capacity takes for granted.
+/// An assumption behind a capacity estimate.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assumption {
     UserIsASession,

@@ -1,4 +1,4 @@
-//! All that is known of one cell. In `results.json` the groups of fields lie flat.
+//! All results of one cell. The groups of fields are flattened in `results.json`.
 
 use super::bottleneck::Bottleneck;
 use super::cancellation::Cancellation;
@@ -42,39 +42,41 @@ pub struct CellResult {
     pub status: CellStatus,
     pub error: Option<Failure>,
     pub simulated: bool,
-    /// Those of its settings, and the user's notes.
+    /// The labels from the cell's settings, and the user's notes.
     pub labels: Labels,
     #[serde(flatten)]
     pub point: Point,
     pub settings: Cell,
-    /// Set if these are the figures of only one share of the load.
+    /// The shard that these figures cover. None if the figures cover the whole load.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     pub peak_in_flight: Option<u64>,
     #[serde(flatten)]
     pub figures: Figures,
-    /// Those of the warm-up, and of warming the cache.
+    /// The failures during the warm-up and during cache warming.
     pub warmup_failures: FailedTries,
     pub steady: Option<Steady>,
     pub headline: Option<Headline>,
-    /// Half the width of the 95% interval of its throughput or its per-user speed, whichever is
-    /// wider, as a share.
+    /// Half the width of the 95% interval, as a share. This is the larger of the margins of the throughput
+    /// and of the per-user speed.
     #[serde(rename = "precision")]
     pub margin_of_error: Option<f64>,
-    /// None if only its length ended it.
+    /// Why the cell was measured. None if the cell ran for a fixed length, without the stop rule.
     pub purpose: Option<Purpose>,
-    /// A search left it before its figures were known. It is in no chart and no conclusion.
+    /// Whether a search explored the level without measuring it in full. Charts and conclusions exclude such
+    /// a cell.
     pub exploration: bool,
-    /// For how long it was measured, in seconds.
+    /// The duration of the measurement, in seconds.
     pub measured_s: Option<f64>,
     pub speed_checks: Option<SpeedChecks>,
     /// None without `--check-outputs`.
     pub output_check: Option<OutputCheck>,
-    /// Those of its server in the whole run. None if it had none.
+    /// The pauses of the cell's server during the whole run. None if the server never paused.
     pub pauses: Option<Pauses>,
-    /// From its own requests alone, and then allowing for all that is known of its server.
+    /// The estimates from the cell's own requests alone.
     #[serde(skip)]
     pub own_estimates: Estimates,
+    /// `own_estimates`, widened for the server's pauses and speed changes during the whole run.
     #[serde(skip)]
     pub estimates: Estimates,
     #[serde(flatten)]
@@ -88,7 +90,7 @@ pub struct CellResult {
     pub server: ServerReport,
     pub gpu: Option<GpuReport>,
     pub speculation: Option<Speculation>,
-    /// None unless both the hit rate and the ideal one are known.
+    /// None unless both the actual hit rate and the ideal hit rate are known.
     pub prefix_cache: Option<Reuse>,
     /// The share of decode time that was lost to other requests' prefill.
     pub stall_share: Option<f64>,
@@ -96,10 +98,11 @@ pub struct CellResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cancellation: Option<Cancellation>,
     pub bottleneck: Option<Bottleneck>,
-    /// Why figures that are null could not be measured.
+    /// Why each null figure could not be measured, by the figure's name.
     pub missing: BTreeMap<&'static str, Missing>,
     pub warnings: Vec<Warning>,
-    /// The tokens that a running request made for each prompt that was taken in, as the cell opened.
+    /// At the start of the cell, the number of tokens that a running request generated for each other prompt
+    /// that the server prefilled.
     #[serde(skip)]
     pub opening_tokens: Option<f64>,
     #[serde(skip)]
@@ -108,10 +111,10 @@ pub struct CellResult {
     pub detail: Detail,
     #[serde(skip)]
     pub goals: Goals,
-    /// Which folder it came from, if several were joined.
+    /// The index of the folder that the cell came from. None unless several folders were joined.
     #[serde(skip)]
     pub source: Option<usize>,
-    /// Its id in that folder, if a cell of an earlier folder had the same.
+    /// The cell's id in its source folder. None unless a cell from an earlier folder had the same id.
     #[serde(skip)]
     pub id_in_source: Option<String>,
 }
@@ -121,32 +124,33 @@ pub struct Verdicts {
     #[serde(skip)]
     pub validity: Validity,
     pub slo: Option<SloReport>,
-    /// In an open loop: whether the server can keep up with the rate.
+    /// Whether the server can keep up with the request rate. None in a closed loop.
     pub sustained: Option<Verdict>,
 }
 
-/// Against the same cell of other configurations.
+/// A cell's performance relative to the matching cell of other configurations.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Scaling {
     pub tp_scaling_efficiency: Option<f64>,
-    /// Throughput over that of the same cell with the baseline's label.
+    /// The cell's throughput divided by the throughput of the matching cell that has the baseline label.
     pub speedup: Option<f64>,
 }
 
-/// A job is a conversation, or a request that is in none.
+/// Statistics of a cell's jobs. A job is a conversation, or a single request that is not part of a
+/// conversation.
 #[derive(Clone, Copy, Default)]
 pub struct Jobs {
-    /// After the warm-up.
+    /// The number of jobs that were sent after the warm-up.
     pub sent: u64,
-    /// The mean requests in each.
+    /// The mean number of requests per job.
     pub turns: f64,
-    /// The mean time that each spends between its requests.
+    /// The mean total time that a job pauses between its requests.
     pub pausing_s: f64,
-    /// The measured requests that had hung when they were cut off.
+    /// The share of the requests after the warm-up that had hung when they were cut off.
     pub hung_share: f64,
-    /// Sessions that pause were ended by the clock, and not by their last turn.
+    /// Whether sessions with pauses were ended by the cell's time limit, and not by their last turn.
     pub were_cut_short: bool,
-    /// How far the workload's replies may be from these in mean length, as a share.
+    /// How far the workload's mean reply length may be from the measured mean, as a share.
     pub reply_length_margin: f64,
 }
 
@@ -156,9 +160,9 @@ pub struct ServerReport {
     pub identity: Identity,
     pub fields: Fields,
     pub left_out: Fields,
-    /// The limit on running requests, if this cell's requests queued behind it.
+    /// The server's limit on running requests. None unless this cell's requests queued behind the limit.
     pub slot_limit: Option<u64>,
-    /// The most streams that made tokens at once.
+    /// The largest number of streams that generated tokens at the same time.
     #[serde(skip)]
     pub most_streams: u64,
     pub launch: Option<Started>,
@@ -166,7 +170,7 @@ pub struct ServerReport {
 }
 
 impl CellResult {
-    /// The percentile that a limit was judged by. For a speed it is the time for a token.
+    /// The measured latency at the percentile of `limit`. For a speed limit, this is the time per token.
     pub fn judged_ms(&self, limit: &Objective) -> Option<f64> {
         let report =
             self.verdicts.slo.as_ref()?.objectives.iter().find(|it| it.objective == *limit)?;
@@ -177,7 +181,7 @@ impl CellResult {
         self.warnings.iter().any(|warning| warning.code() == code)
     }
 
-    /// What a report calls the model: its label, or else the name that the server has for it.
+    /// The model's name in reports: the `model` label, or else the server's name for the model.
     pub fn model(&self) -> Option<&str> {
         self.labels.get(MODEL_LABEL).or(self.server.identity.model.as_ref()).map(String::as_str)
     }
@@ -199,7 +203,8 @@ impl CellResult {
         given.or_else(labelled).or_else(seen)
     }
 
-    /// Its slots; or in an open loop, by Little's law, the jobs that are under way.
+    /// The number of concurrent users. In a closed loop this is the number of slots. In an open loop it is
+    /// the mean number of jobs in progress, by Little's law.
     pub fn users(&self) -> Option<f64> {
         let load = &self.settings.load;
         let by_rate = || {
@@ -216,13 +221,13 @@ impl CellResult {
         Some(self.headline?.output_tokens_per_s)
     }
 
-    /// The logarithm of its throughput. Only a steady rate has an interval.
+    /// The logarithm of the cell's throughput. Only a steady rate has a confidence interval.
     pub fn throughput_mean(&self) -> Option<Mean> {
         let value = self.throughput()?.ln();
         Some(self.estimates.throughput.unwrap_or(Mean::without_error(value)))
     }
 
-    /// The headline, if the cell can bear an answer.
+    /// The headline. None unless the cell is valid and is not an exploration.
     pub fn valid_headline(&self) -> Option<Headline> {
         if self.verdicts.validity == Validity::Valid && !self.exploration {
             self.headline
@@ -231,7 +236,7 @@ impl CellResult {
         }
     }
 
-    /// Whether the load is one to run at: served, sustained, and within any SLO.
+    /// Whether the load passes: the server served it, sustained it, and met any SLO.
     pub fn passes(&self) -> Verdict {
         let served = match self.verdicts.validity {
             Validity::Valid => Verdict::Yes,
@@ -244,7 +249,7 @@ impl CellResult {
         self.verdicts.sustained.into_iter().chain(slo).fold(served, Verdict::and)
     }
 
-    /// Whether the server's speed changed during it, or after it and before the end of its curve.
+    /// Whether the server's speed changed during the cell, or between the cell and the end of its curve.
     pub fn has_changed(&self) -> bool {
         let saw_a_change = |checks: &SpeedChecks| !checks.is_current && !checks.are_unfinished();
         self.own_estimates.drift.is_some() || self.speed_checks.as_ref().is_some_and(saw_a_change)
@@ -259,7 +264,8 @@ impl CellResult {
         self.output_check.as_ref().is_some_and(|check| check.verdict == OutputVerdict::Corrupt)
     }
 
-    /// The requests in flight that stand for its load. A peak far above the mean was only a passing one.
+    /// The number of requests in flight that represents the cell's load. A peak far above the mean was only
+    /// temporary, so the peak is capped at twice the mean.
     pub fn streams(&self) -> u32 {
         let never_pauses = !self.settings.work.has_pauses() && !self.workload.has_row_pauses;
         if let Some(slots) = self.settings.load.closed_slots().filter(|_| never_pauses) {
@@ -278,16 +284,16 @@ impl CellResult {
         self.figures.of(TTFT_KEY).is_some()
     }
 
-    /// Whether events hold more tokens than the server's steps make, so that they do not show its steps.
+    /// Whether events contain more tokens than one server step generates. Such events do not show the steps.
     pub fn has_grouped_tokens(&self) -> bool {
         let most_per_step =
             self.speculation.as_ref().map_or(Some(1.0), |drafts| drafts.acceptance_length);
         let per_event = self.figures.stream.tokens_per_step.map(|tokens| tokens.mean);
-        // A group has at least two steps. Half way to that is more than a few merged events explain.
+        // A grouped event has at least two steps. A few merged events cannot explain a mean of 1.5 steps.
         per_event.zip(most_per_step).is_some_and(|(event, step)| event > 1.5 * step)
     }
 
-    /// Whether the model made any tokens of reasoning.
+    /// Whether the model generated any reasoning tokens.
     pub fn reasons(&self) -> bool {
         self.figures.totals.reasoning > Some(0)
     }
@@ -300,7 +306,8 @@ impl HasThroughput for CellResult {
 }
 
 impl Headline {
-    /// None if nothing was served, or the cell failed: what came before that is not its rate.
+    /// None if nothing was served, or if the cell failed or was skipped. The rate before a failure does not
+    /// represent the cell.
     pub fn of(cell: &CellResult) -> Option<Self> {
         if cell.status.is_failure() || cell.status == CellStatus::Skipped {
             return None;
@@ -316,7 +323,8 @@ impl Headline {
 }
 
 impl Basis {
-    /// That of several cells together. Rates of two kinds are never set against each other.
+    /// The common basis of several cells, or `Mixed` if they differ. Rates with different bases are never
+    /// compared.
     pub fn of_all<'a>(cells: impl IntoIterator<Item = &'a CellResult>) -> Self {
         let bases = cells.into_iter().filter_map(|cell| Some(cell.headline?.basis));
         bases.reduce(|a, b| if a == b { a } else { Self::Mixed }).unwrap_or(Self::Whole)

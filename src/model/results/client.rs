@@ -1,4 +1,4 @@
-//! The client's account of itself.
+//! The client's measurements of its own performance.
 
 use super::distribution::Distribution;
 use crate::model::server::HttpVersion;
@@ -10,40 +10,41 @@ pub struct ClientReport {
     pub timestamp_source: Option<&'static str>,
     pub http: HttpVersion,
     pub streams_per_connection: Option<u32>,
-    /// On a multiplexed connection one read, and so one stamp, can serve several streams.
+    /// Whether one read, and so one timestamp, can serve several streams. This is so on a multiplexed
+    /// connection.
     pub stamps_shared: bool,
     pub send_lag_ms: Option<Distribution>,
-    /// Of a request that had begun to leave, for its turn to write more. None if none waited.
+    /// How long a partly sent request waited before the client wrote the rest. None if no request waited.
     pub upload_wait_ms: Option<Distribution>,
-    /// Each request's worst.
+    /// The distribution of each request's longest read lag.
     pub read_lag_ms: Option<Distribution>,
     pub merged_read_share: Option<f64>,
-    /// Token events that were given a later one's time because the client was away.
+    /// The number of token events that got the timestamp of a later event, because the client read them late.
     pub late_events: u64,
     pub late_event_share: Option<f64>,
-    /// The same for requests' first events.
+    /// The number of `late_events` that were a request's first event.
     pub late_first_events: u64,
     pub late_first_event_share: Option<f64>,
-    /// The times that the client did not run, in the worker that lost most to them.
+    /// The length of each pause in which the client did not run, for the worker with the most paused time.
     pub pauses_s: Vec<f64>,
     /// How long the server kept each successful reply's body open after its last event.
     pub end_wait_ms: Option<Distribution>,
-    /// From the cell's first request to its last, warm-up and all.
+    /// The time from the cell's first request to its last request, including the warm-up.
     #[serde(skip)]
     pub wall_s: Option<f64>,
     pub threads: Option<usize>,
     pub cpu_s: Option<f64>,
-    /// Of one core.
+    /// The CPU time of the busiest worker thread, as a share of one core.
     pub busiest_thread_share: Option<f64>,
     pub late_share: Option<f64>,
-    /// Of its time, in the worker that napped most.
+    /// The share of time that a worker slept for read batching, for the worker that slept most.
     #[serde(rename = "nap_share")]
     pub batching_share: Option<f64>,
     pub connections_opened: Option<u64>,
     pub connect_ms_mean: Option<f64>,
     pub connect_ms_max: Option<f64>,
     pub stale_retries: Option<u64>,
-    /// Those of them that the server may have read the first time.
+    /// The number of `stale_retries` whose first attempt the server may have read.
     #[serde(rename = "doubtful_retries")]
     pub unsafe_retries: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! Curves, which are the cells that differ only in load, and what they answer.
+//! Curves and their answers. A curve is a set of cells that differ only in load.
 
 use super::capacity::{AtSpeed, Capacity};
 use super::cell::CellResult;
@@ -15,25 +15,28 @@ use serde::Serialize;
 
 #[derive(Clone, Serialize)]
 pub struct Curve {
-    /// Their ids.
+    /// The ids of the curve's cells.
     pub cells: Vec<String>,
     pub basis: Basis,
     pub levels: Vec<Level>,
-    /// None if it was not reached, or is inconclusive.
+    /// None if the sweet spot was not reached, or is inconclusive.
     pub sweet_spot: Option<SweetSpot>,
-    /// The highest load that meets the SLO; in an open loop without one, that is sustained.
+    /// The highest load that meets the SLO. In an open loop without an SLO, this is the highest sustained
+    /// load.
     pub highest_within_slo: Option<Point>,
-    /// The highest load whose output check passed, below any that is corrupt.
+    /// The highest load that passed the output check and is below every corrupt load.
     pub correct_up_to: Option<Point>,
-    /// At the usual speeds and the SLO's, as far as they lie between two levels.
+    /// The throughput at the standard per-user speeds and at the SLO's speed. A speed is listed only if it
+    /// lies between two levels.
     pub at_speeds: Vec<AtSpeed>,
     /// None unless some level meets an SLO.
     pub capacity: Option<Capacity>,
-    /// None unless its load is agents' sessions, and their hits tell.
+    /// None unless the load consists of agent sessions, and their cache hits show the cache's size.
     pub cache_fit: Option<CacheFit>,
-    /// The limit on running requests, if some level queued behind it and none passed it.
+    /// The server's limit on running requests. None unless some level queued behind the limit and no level
+    /// exceeded it.
     pub slot_limit: Option<u64>,
-    /// Between cells that were joined from several runs.
+    /// The differences between cells that were joined from several runs.
     pub differences: Vec<Difference>,
     pub warnings: Vec<Warning>,
     /// None if there is no SLO or rate to pass.
@@ -52,7 +55,8 @@ impl Curve {
         self.warnings.iter().any(|warning| warning.code() == code)
     }
 
-    /// The highest that passes an SLO or is sustained; or with nothing to pass, the fastest.
+    /// The highest level that meets the SLO or is sustained. If there is no SLO or rate to pass, this is the
+    /// level with the highest throughput.
     pub fn best_level(&self) -> Option<&Level> {
         if let Some(bracket) = self.bracket {
             return Some(&self.levels[bracket.passes?]);
@@ -70,18 +74,18 @@ impl Curve {
             && level.passes != Verdict::No
     }
 
-    /// Whether any of its levels was measured. If none was, each has its own message.
+    /// Whether any level of the curve was measured. If no level was measured, each level has its own message.
     pub fn was_measured(&self) -> bool {
         self.levels.iter().any(|level| level.why_inconclusive() != Some(Reason::NotMeasured))
     }
 
-    /// One of its cells, for what they all share.
+    /// Any one of the curve's cells. Use it to read the settings that all the cells share.
     pub fn any_cell<'a>(&self, cells: &'a [CellResult]) -> &'a CellResult {
         &cells[self.levels[0].typical]
     }
 }
 
-/// One load of a curve, over its repeats.
+/// One load of a curve, aggregated over its repeats.
 #[derive(Clone, Serialize)]
 pub struct Level {
     #[serde(flatten)]
@@ -92,45 +96,48 @@ pub struct Level {
     pub requests_per_s: Option<Estimate>,
     pub ttft_p50_ms: Option<Estimate>,
     pub tpot_p50_ms: Option<Estimate>,
-    /// It can bear an answer, and had at most 1% failures.
+    /// Whether the level is valid and had at most 1% failures.
     pub usable: bool,
-    /// Its output is corrupt, or that of a lower level is.
+    /// Whether the output of this level or of a lower level is corrupt.
     pub corrupt: bool,
-    /// It was also sustained, and met any SLO.
+    /// Whether the level is usable, was sustained, and met any SLO.
     pub passes: Verdict,
-    /// A search left it before its figures were known. It is in no chart and no conclusion.
+    /// Whether a search explored the level without measuring it in full. Charts and conclusions exclude such
+    /// a level.
     pub exploration: bool,
     #[serde(skip)]
     pub validity: Validity,
-    /// The load as one number, and in words.
+    /// The load as one number.
     #[serde(skip)]
     pub load: f64,
+    /// The load in words.
     #[serde(skip)]
     pub name: String,
-    /// The logarithm of its steady throughput, if the server served the load.
+    /// The logarithm of the steady throughput. None unless the server served the load.
     #[serde(skip)]
     pub mean: Option<Mean>,
-    /// Where each of its repeats is in the results.
+    /// The index of each repeat in `Results::cells`.
     #[serde(skip)]
     pub places: Vec<usize>,
-    /// Where the repeat with the median throughput is in the results; the slower, if two share it.
+    /// The index in `Results::cells` of the repeat with the median throughput. With an even number of
+    /// repeats, this is the slower of the two middle repeats.
     #[serde(skip)]
     pub typical: usize,
     #[serde(skip)]
     pub slot_limit: Option<u64>,
-    /// Requests queued for the server all the time, so more of them would only wait for longer.
+    /// Whether requests queued at the server all the time, so that more requests would only wait longer.
     #[serde(skip)]
     pub is_saturated: bool,
-    /// A search has explored it, and has not measured it again.
+    /// Whether a search has explored the level and has not measured it again.
     #[serde(skip)]
     pub is_unconfirmed: bool,
-    /// Whether it passes, going by its estimates and not by their intervals.
+    /// Whether the level passes by its point estimates, ignoring their intervals.
     #[serde(skip)]
     pub seems_to_pass: bool,
-    /// Its latency as a multiple of the SLO's limit.
+    /// The level's latency as a multiple of the SLO's limit.
     #[serde(skip)]
     pub share_of_limit: Option<f64>,
-    /// The jobs a second that the server got through, if it was offered more.
+    /// The jobs per second that the server completed. None unless the offered rate was higher.
     #[serde(skip)]
     pub capacity: Option<f64>,
 }
@@ -141,7 +148,8 @@ impl Level {
         self.load > (WIDEST_BRACKET * load).ceil()
     }
 
-    /// Why it has no throughput to set against those of other levels, unless it was too much.
+    /// Why the level has no throughput to compare with other levels. None if the level has one, or if the
+    /// server refused the load or corrupted the output.
     pub fn why_inconclusive(&self) -> Option<Reason> {
         match self.validity {
             Validity::Excluded(reason) => Some(reason),
@@ -163,23 +171,25 @@ pub struct SweetSpot {
     pub basis: Basis,
     pub output_tokens_per_s: f64,
     pub requests_per_s: Option<f64>,
-    /// The smallest level that comes close, and its share of the best.
+    /// The lowest concurrency whose throughput is close to the best throughput.
     pub close: Option<u32>,
+    /// The throughput at `close`, as a share of the best throughput.
     pub close_share: Option<f64>,
 }
 
-/// Places among the levels, which are in order of load.
+/// The levels on both sides of the highest passing load, as indices into `Curve::levels`, which is sorted by
+/// load.
 #[derive(Clone, Copy, Default)]
 pub struct Bracket {
-    /// The highest that passes, below any that is too much.
+    /// The highest level that passes and is below every failing level.
     pub passes: Option<usize>,
-    /// The lowest that is too much.
+    /// The lowest level that fails.
     pub too_much: Option<usize>,
-    /// The one that keeps the limit from being known, and why.
+    /// The level that makes the highest passing load inconclusive, and the reason.
     pub obstacle: Option<(usize, Reason)>,
 }
 
-/// Several servers that were measured at once.
+/// The combined rates of several servers that were measured at the same time.
 #[derive(Serialize)]
 pub struct Together {
     #[serde(flatten)]

@@ -1,4 +1,4 @@
-//! A cell over time: `series.jsonl`, and the charts of the page.
+//! A cell over time, for `series.jsonl` and for the charts of the HTML report.
 
 use serde::Serialize;
 
@@ -9,11 +9,11 @@ pub struct Detail {
     pub first_requests: Vec<Bar>,
 }
 
-/// One request on the timeline. Times count from the cell's start.
+/// One request in the timeline chart. Times are measured from the cell's start.
 #[derive(Clone, Copy)]
 pub struct Bar {
     pub sent_s: f32,
-    /// Its end, if no token came.
+    /// The time of the first token, or of the request's end if no token arrived.
     pub first_token_s: f32,
     pub ended_s: f32,
     pub succeeded: bool,
@@ -24,13 +24,13 @@ pub struct Bar {
 pub struct Bin {
     pub start_s: f64,
     pub duration_s: f64,
-    /// Of measured requests. These add up to the cell's total.
+    /// The output tokens of measured requests. Their sum over all bins is the cell's total.
     pub output_tokens: f64,
-    /// The same, where throughput counts those.
+    /// The input tokens of measured requests. None unless the throughput counts input tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_tokens: Option<f64>,
     pub warmup_tokens: f64,
-    /// All of these together.
+    /// The sum of the three token counts above, per second.
     pub tokens_per_s: f64,
     pub in_flight: f64,
     /// The mean over the successful requests that ended in this bin, including warm-up requests.

@@ -16,7 +16,7 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    /// Exact. It leaves the values sorted.
+    /// The exact distribution of the values. This sorts `values`. None if there are no values.
     pub fn of(values: &mut [f64]) -> Option<Self> {
         values.sort_unstable_by(f64::total_cmp);
         let mean = ratio(values.iter().sum(), values.len() as f64)?;
@@ -25,12 +25,13 @@ impl Distribution {
         Some(Self::new(values.len() as u64, mean, std, |share| quantile::of_sorted(values, share)))
     }
 
-    /// Whether it has a value beyond the percentile, and so that is more than its largest.
+    /// Whether at least one value lies above the percentile. If not, the percentile is little more than the
+    /// maximum.
     pub fn supports(self, percentile: u64) -> bool {
         self.count * (100 - percentile) >= 100
     }
 
-    /// `at` gives the value at a share of the way through them.
+    /// `at` returns the quantile for a share from 0 to 1.
     pub fn new(count: u64, mean: f64, std: f64, at: impl Fn(f64) -> f64) -> Self {
         Self {
             count,
@@ -45,7 +46,7 @@ impl Distribution {
     }
 }
 
-/// A gauge over some time.
+/// The mean and the maximum of a gauge over a period.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Gauge {
     pub mean: f64,
@@ -75,7 +76,7 @@ pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     Gauge::of(values).map(|gauge| gauge.mean)
 }
 
-/// `part ÷ whole`, unless there is no whole.
+/// `part ÷ whole`. None unless `whole` is positive.
 pub fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }

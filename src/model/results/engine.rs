@@ -1,12 +1,12 @@
-//! What the engine's own metrics say of a cell.
+//! A cell's figures from the engine's own metrics.
 
 use super::distribution::{Gauge, ratio};
 use crate::model::sample::EngineReading;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-/// A server that made more than this many times our tokens made some for someone else.
-const MOST_OUTPUT_OVER_OURS: f64 = 1.02;
+/// If the server generated more than this multiple of the client's tokens, it also served another client.
+const MOST_OUTPUT_OVER_CLIENT: f64 = 1.02;
 
 /// A KV cache counts as full once this share of it has been in use.
 const FULL_KV_CACHE: f64 = 0.9;
@@ -15,25 +15,27 @@ const FULL_KV_CACHE: f64 = 0.9;
 pub struct EngineReport {
     pub running: Option<Gauge>,
     pub waiting: Option<Gauge>,
-    /// How many requests ran whenever others waited, if a queue stood and that number held.
+    /// The number of requests that ran while other requests waited. None unless the queue persisted and this
+    /// number was stable.
     #[serde(skip)]
     pub full_batch: Option<u64>,
-    /// From 0 to 1.
+    /// The share of the KV cache in use, from 0 to 1.
     pub kv_usage: Option<Gauge>,
     pub kv_capacity_tokens: Option<f64>,
-    /// As the server names it. `auto` is the type of the model's weights.
+    /// The KV cache's data type, in the server's spelling. `auto` means the type of the model's weights.
     pub kv_cache_dtype: Option<String>,
-    /// On all its GPUs.
+    /// The size of the KV cache, summed over all the server's GPUs.
     pub kv_capacity_gb: Option<f64>,
-    /// The most in use.
+    /// The peak size of the KV cache in use.
     pub kv_used_gb: Option<f64>,
     pub cache_hit_rate: Option<f64>,
     pub cached_tokens_by_tier: BTreeMap<String, f64>,
-    /// The prompt tokens that a prefill worker sent. The engine counts them as cached, and they are no cache hits.
+    /// The prompt tokens that a prefill worker sent. The engine counts them as cached, but they are not cache
+    /// hits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transferred_tokens: Option<f64>,
     pub preemptions: Option<f64>,
-    /// Means for a request.
+    /// The mean time that a request spent in the queue. The next two fields are also means per request.
     pub queue_ms: Option<f64>,
     pub prefill_ms: Option<f64>,
     pub decode_ms: Option<f64>,
@@ -41,18 +43,18 @@ pub struct EngineReport {
     pub decode_tokens_per_s: Option<f64>,
     pub input_tokens: Option<f64>,
     pub output_tokens: Option<f64>,
-    /// The output tokens of all our requests, to set against the server's count.
+    /// The output tokens of all the client's requests, for comparison with the server's count.
     pub client_output_tokens: u64,
-    /// The most that they can have been, counting unfinished requests in full.
+    /// An upper bound on `client_output_tokens`, which counts unfinished requests at their full length.
     #[serde(skip)]
     pub client_output_limit: f64,
-    /// How far off the count may be only because it is printed to six digits.
+    /// The possible error in `output_tokens` that results from printing the counter with six digits.
     #[serde(skip)]
     pub rounding: f64,
-    /// It had requests in hand before the cell began.
+    /// Whether the server was running requests before the cell began.
     #[serde(skip)]
     pub was_busy_before: bool,
-    /// The server restarted, so counts may be short.
+    /// Whether the server restarted during the cell. The counts may then be too low.
     pub counters_reset: bool,
     /// How much each counter rose over the cell.
     #[serde(skip)]
@@ -60,13 +62,14 @@ pub struct EngineReport {
 }
 
 impl EngineReport {
-    /// Whether the server made tokens that we did not ask for.
+    /// Whether the server generated tokens for another client.
     pub fn served_others(&self) -> bool {
-        let most = self.client_output_limit * MOST_OUTPUT_OVER_OURS + self.rounding;
-        self.output_tokens.is_some_and(|theirs| theirs > most)
+        let most = self.client_output_limit * MOST_OUTPUT_OVER_CLIENT + self.rounding;
+        self.output_tokens.is_some_and(|server_tokens| server_tokens > most)
     }
 
-    /// With long contexts it has no room for one more request well before it is all in use.
+    /// Whether the KV cache was full. With long contexts, one more request does not fit long before the usage
+    /// reaches 100%.
     pub fn kv_is_full(&self) -> bool {
         let Some(usage) = self.kv_usage else { return false };
         let one_request = self.running.and_then(|running| ratio(usage.max, running.max));
@@ -79,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cache_is_full_once_it_has_no_room_for_another_request() {
+    fn a_cache_is_full_when_another_request_does_not_fit() {
         let is_full = |usage, running| {
             let gauge = |max| Some(Gauge { mean: max, max });
             EngineReport {

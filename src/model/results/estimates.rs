@@ -1,4 +1,5 @@
-//! What a cell's requests show of the long run, with intervals. Its verdicts are decided from these.
+//! Long-run estimates from a cell's requests, with confidence intervals. The cell's verdicts are based on
+//! them.
 
 use super::figures::Steady;
 use super::slo::SloReport;
@@ -8,16 +9,18 @@ use crate::stats::change::Change;
 use crate::stats::estimate::Mean;
 use std::ops::Range;
 
-/// Each mean is of a logarithm.
+/// Each `Mean` here is the mean of a logarithm.
 #[derive(Clone, Default)]
 pub struct Estimates {
     /// None if the cell was too short to have a steady window.
     pub steady: Option<Steady>,
     pub throughput: Option<Mean>,
-    /// The error that all the cell's requests share, which is that of the server's speed. Its value is 0.
+    /// The error that all the cell's requests share, which comes from the server's speed. The mean's value is
+    /// 0.
     pub shared_error: Option<Mean>,
-    /// Of the median TPOT and the median TTFT, in seconds.
+    /// The logarithm of the median TPOT in seconds.
     pub tpot: Option<Mean>,
+    /// The logarithm of the median TTFT in seconds.
     pub ttft: Option<Mean>,
     /// How many consecutive requests are correlated.
     pub overlap: f64,
@@ -25,8 +28,8 @@ pub struct Estimates {
     pub is_regular: bool,
     /// Whether requests waited for a notable part of their time.
     pub has_queue: bool,
-    /// The length of the steady window, in turnovers. Infinite for equal
-    /// requests in a closed loop, whose every turnover is the same.
+    /// The length of the steady window, in turnovers. It is infinite for a closed loop of equal requests,
+    /// because every turnover is then the same.
     pub turnovers: f64,
     /// None in a closed loop.
     pub sustained: Option<Sustained>,
@@ -34,29 +37,30 @@ pub struct Estimates {
     pub pauses: Pauses,
     /// A change of throughput within a closed loop.
     pub drift: Option<Drift>,
-    /// How far a change of speed, or pauses that the cell did not meet, may have moved each logarithm.
-    /// The means allow for it already.
+    /// The largest error in each logarithm from a change of server speed, or from pauses that the cell was
+    /// too short to observe. The intervals of the means already include this bias.
     pub bias: f64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Sustained {
     pub verdict: Verdict,
-    /// Whether the server kept up, going by the estimate and not by its interval.
+    /// Whether the server kept up by the point estimate, ignoring its interval.
     pub seems_so: bool,
 }
 
 #[derive(Clone)]
 pub struct Drift {
     pub change: Change,
-    /// When it happened, in seconds from the cell's start.
+    /// When the change happened, in seconds from the cell's start.
     pub during: Range<f64>,
-    /// Whether even the quickest requests had slower steps afterwards. None if too few have ended since.
+    /// Whether even the fastest requests had slower steps after the change. None if too few requests ended
+    /// after it.
     pub has_slower_steps: Option<bool>,
 }
 
 impl Estimates {
-    /// The margin of error of its throughput or of its per-user speed, whichever is wider, as a share.
+    /// The larger of the margins of error of the throughput and of the per-user speed, as a share.
     pub fn margin(&self) -> Option<f64> {
         let of_speed = self.tpot.and_then(Mean::relative_margin).unwrap_or(0.0);
         Some(self.throughput?.relative_margin()?.max(of_speed))
@@ -67,7 +71,7 @@ impl Estimates {
         sustained.into_iter().chain(self.slo.as_ref().map(|slo| slo.met))
     }
 
-    /// Whether the load passes, going by the estimates and not by their intervals.
+    /// Whether the load passes by the point estimates, ignoring their intervals.
     pub fn seems_to_pass(&self) -> bool {
         self.verdicts().all(|verdict| verdict != Verdict::No)
             && self.sustained.is_none_or(|sustained| sustained.seems_so)

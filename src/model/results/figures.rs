@@ -28,10 +28,10 @@ pub struct Figures {
     pub totals: TokenTotals,
     #[serde(flatten)]
     pub rates: Rates,
-    /// One for each metric that is taken from every request, in the order of the metric table.
+    /// The distribution of each per-request metric, in the order of the metric table.
     #[serde(flatten)]
     pub by_request: IndexMap<&'static str, Option<Distribution>>,
-    /// By the same keys as `by_request`.
+    /// The histograms, with the same keys as `by_request`.
     #[serde(skip)]
     pub histograms: BTreeMap<&'static str, Histogram>,
     #[serde(flatten)]
@@ -39,27 +39,28 @@ pub struct Figures {
     #[serde(flatten)]
     pub phases: PhaseRates,
     pub cache_hit_rate: Option<f64>,
-    /// That of one cache which forgets nothing. None where the workload does not say what it shares.
+    /// The hit rate of a single cache that never evicts. None if the workload does not say which prefixes are
+    /// shared.
     pub ideal_cache_hit_rate: Option<f64>,
-    /// By the server's clock, where it tells each request.
+    /// The queue time by the server's clock. None unless the server reports it for each request.
     pub queue_ms: Option<Distribution>,
     pub replies: Replies,
     /// How many replies had each defect.
     pub invalid_replies: BTreeMap<Defect, u64>,
     #[serde(skip)]
     pub speculation: Option<Speculation>,
-    /// The engine's counters show more hits than chat templates explain.
+    /// Whether the engine's counters show more cache hits than the chat template explains.
     #[serde(skip)]
     pub cache_hits_by_counters: bool,
 }
 
 impl Figures {
-    /// For a metric that is taken from every request.
+    /// The distribution of a per-request metric.
     pub fn of(&self, metric: impl AsRef<str>) -> Option<Distribution> {
         *self.by_request.get(metric.as_ref())?
     }
 
-    /// None unless requests are batches of texts.
+    /// The mean number of texts per request. None unless the requests are for embeddings or rerank.
     pub fn inputs_per_request(&self) -> Option<f64> {
         ratio(self.totals.inputs? as f64, self.requests.ok as f64)
     }
@@ -69,14 +70,15 @@ impl Figures {
         ratio(self.replies.invalid as f64, self.requests.ok as f64).unwrap_or(0.0)
     }
 
-    /// The lower end of that share's confidence interval, so that one slip in a few replies shows nothing.
+    /// The low end of the confidence interval of [`Self::invalid_share`]. With this bound, one invalid reply
+    /// in a small sample does not count as evidence.
     pub fn least_invalid_share(&self) -> f64 {
         let share = self.invalid_share();
         let error = (share * (1.0 - share) / self.requests.ok.max(1) as f64).sqrt();
         share - Risk::STATED.z_score() * error
     }
 
-    /// By Little's law.
+    /// The mean number of requests in flight, by Little's law.
     pub fn mean_in_flight(&self) -> Option<f64> {
         Some(self.rates.requests_per_s? * self.of(E2E_KEY)?.mean / 1e3)
     }
@@ -91,12 +93,12 @@ pub struct TokenTotals {
     pub output: u64,
     #[serde(rename = "total_reasoning_tokens")]
     pub reasoning: Option<u64>,
-    /// The texts that they had embedded or ranked.
+    /// The number of texts that the requests embedded or ranked.
     #[serde(rename = "total_inputs", skip_serializing_if = "Option::is_none")]
     pub inputs: Option<u64>,
 }
 
-/// Over the whole cell, from its first measured send to its last end.
+/// Rates over the whole cell, from the first measured send to the end of the last measured request.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Rates {
     pub duration_s: Option<f64>,
@@ -107,14 +109,16 @@ pub struct Rates {
 }
 
 impl Rates {
-    /// For a cell whose measured requests had the server only in part.
+    /// Replaces the rates with the steady rates. This is for a cell whose measured requests shared the server
+    /// with unmeasured requests.
     pub fn take_from(&mut self, steady: &Steady) {
         self.requests_per_s = Some(steady.requests_per_s);
         self.input_tokens_per_s = self.input_tokens_per_s.and(Some(steady.input_tokens_per_s));
         self.output_tokens_per_s = self.output_tokens_per_s.and(Some(steady.output_tokens_per_s));
     }
 
-    /// For a cell whose sessions were ended in their pauses, which these rates would leave out.
+    /// Clears the request and token rates. This is for a cell whose sessions were ended during their pauses,
+    /// because the rates would not include those pauses.
     pub fn withdraw(&mut self) {
         *self =
             Self { duration_s: self.duration_s, sent_per_s: self.sent_per_s, ..Self::default() };
@@ -133,7 +137,7 @@ impl Rates {
     }
 }
 
-/// Pooled over the events of all the requests.
+/// Figures that are pooled over the events of all requests.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct StreamFigures {
     pub itl_ms: Option<Distribution>,
@@ -145,14 +149,15 @@ pub struct StreamFigures {
 pub struct PhaseRates {
     pub prefill_tokens_per_s: Option<Distribution>,
     pub decode_tokens_per_s: Option<Distribution>,
-    /// By the server's clock, where it tells each request.
+    /// The prefill time by the server's clock. None unless the server reports it for each request.
     #[serde(skip)]
     pub prefill_ms: Option<Distribution>,
-    /// Whose clock they are by: `server`, `client` or `mixed`.
+    /// The clock that the rates come from: `server`, `client` or `mixed`.
     pub phase_rates_source: Option<&'static str>,
 }
 
-/// The figures of some of a cell's requests. They share the server, so they have no rates.
+/// The figures of a subset of a cell's requests. A group shares the server with other requests, so it has no
+/// rates.
 #[derive(Clone, Serialize)]
 pub struct Group {
     pub requests: Counts,
@@ -215,11 +220,11 @@ impl Counts {
     }
 }
 
-/// Successful replies with something to remark on.
+/// The number of successful replies with each notable property.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Replies {
     pub invalid: u64,
-    /// The request's limit ended them before their JSON or their required tool call was complete.
+    /// The token limit ended the reply before its JSON or its required tool call was complete.
     pub truncated: u64,
     pub estimated: u64,
     pub short: u64,
@@ -227,12 +232,12 @@ pub struct Replies {
     #[serde(skip)]
     pub reasoned: u64,
     pub buffered: u64,
-    /// The server made tokens that it sent no event for, so the events are not its steps.
+    /// The server generated tokens without sending an event, so the events do not match its steps.
     pub steps_unseen: u64,
-    /// The server generated their last tokens and did not send them.
+    /// The server generated the reply's last tokens and did not send them.
     pub silent_tail: u64,
     pub looping: u64,
-    /// The server counted the prompt over 1% off what was asked.
+    /// The server's count of prompt tokens differs from the requested length by more than 1%.
     pub off_length: u64,
     /// More of the prompt was cached than a chat template explains.
     pub cache_hits: u64,

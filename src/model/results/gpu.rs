@@ -11,22 +11,23 @@ pub struct GpuReport {
     pub driver: Option<String>,
     pub cuda: Option<String>,
     pub count: usize,
-    /// Percent of time, pooled over the GPUs.
+    /// The utilisation in percent of time, pooled over the GPUs.
     pub utilization: Option<Distribution>,
-    /// These are sums over the GPUs, and null unless every one gave the reading. Memory is the
-    /// most in use, and power the mean.
+    /// The peak memory in use. This field and the next three are sums over the GPUs, and are None unless
+    /// every GPU gave the reading. `power_w` is a mean over time.
     pub memory_used_gb: Option<f64>,
     pub memory_total_gb: Option<f64>,
     pub power_w: Option<f64>,
     pub energy_j: Option<f64>,
-    /// `gpu`, or `system` where the GPU shares it.
+    /// `gpu`, or `system` if the GPU shares the system's memory.
     pub memory_kind: &'static str,
     pub joules_per_token: Option<f64>,
     pub tokens_per_s_per_gpu: Option<f64>,
     pub devices: Vec<DeviceReport>,
-    /// The share of times that the exporter was asked and did not answer.
+    /// The share of the queries that the exporter did not answer.
     pub missed_share: Option<f64>,
-    /// Those that did no work while others did, and that nothing shows to be the server's.
+    /// The indices of the GPUs that were idle while other GPUs worked, and that are not known to be the
+    /// server's.
     pub idle: Vec<u32>,
 }
 
@@ -41,8 +42,8 @@ pub struct DeviceReport {
     pub sm_clock_mhz: Option<Gauge>,
     pub memory_clock_mhz: Option<Gauge>,
     pub temperature_c: Option<Gauge>,
-    /// The share of readings that had each reason.
+    /// The share of the readings that had each throttle reason.
     pub throttled: BTreeMap<&'static str, f64>,
-    /// It answered at first, and not at the end.
+    /// Whether the GPU answered at first and had stopped answering by the end.
     pub lost: bool,
 }

@@ -6,9 +6,9 @@ use serde::Serialize;
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
     Steady,
-    /// Over the whole cell, which was too short for a steady window.
+    /// The rate is over the whole cell, because the cell was too short for a steady window.
     Whole,
-    /// Some cells of each kind.
+    /// Some cells have a steady rate, and other cells have a whole-cell rate.
     Mixed,
 }
 
@@ -17,7 +17,7 @@ pub struct Headline {
     pub basis: Basis,
     pub output_tokens_per_s: f64,
     pub requests_per_s: f64,
-    /// The texts that are embedded or ranked.
+    /// The texts that are embedded or ranked per second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inputs_per_s: Option<f64>,
 }

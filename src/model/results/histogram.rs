@@ -11,7 +11,7 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// None unless the positive values differ.
+    /// None unless there are at least two different positive values.
     pub fn of_sorted(values: &[f64]) -> Option<Self> {
         let positive = &values[values.partition_point(|&value| value <= 0.0)..];
         let &[lowest, .., highest] = positive else { return None };

@@ -6,7 +6,7 @@ pub enum Missing {
     NoAnswer,
     NoCacheCounts,
     GroupedSteps,
-    /// A cell of a given length drains, and so has steps without prefill. This cell had no given length.
+    /// The cell had no fixed length, so it did not drain. A cell that drains has steps without prefill.
     AlwaysPrefilling,
     TooFewCleanSteps,
     NoMetrics,

@@ -38,7 +38,7 @@ pub struct Results {
     pub curves: Vec<Curve>,
     #[serde(serialize_with = "by_what_they_count")]
     pub together: Vec<Together>,
-    /// Each model's configurations, workload by workload, the best first.
+    /// The configurations of each model, grouped by workload, with the best configuration first.
     #[serde(serialize_with = "by_what_they_count")]
     pub ranking: Vec<Placing>,
 }

@@ -1,19 +1,20 @@
-//! What became of the contexts that sessions left in the server's prefix cache.
+//! Whether the server's prefix cache kept the contexts of sessions between their turns.
 
 use serde::Serialize;
 
 #[derive(Clone, Default, Serialize)]
 pub struct Reuse {
-    /// The share of the input that was prefilled although an earlier prompt had it, beyond what a
-    /// cache's blocks explain.
+    /// The share of the input tokens that the server prefilled although an earlier prompt contained them.
+    /// Misses that rounding to cache blocks explains are excluded.
     pub lost_share: f64,
-    /// The size of those, where the counts show it.
+    /// The size of a cache block, in tokens. None unless the cached token counts show the size.
     pub block_tokens: Option<u32>,
-    /// Whether what was lost is enough to matter.
+    /// Whether `lost_share` is large enough to matter.
     pub falls_short: bool,
-    /// Null unless it falls short, for a reason that can be told.
+    /// Why the cache missed. None unless `falls_short` is true and the cause is known.
     pub cause: Option<LossCause>,
-    /// What a session has in the cache on average, besides a system prompt that all share.
+    /// The mean number of tokens that a session has in the cache, excluding a system prompt that all sessions
+    /// share.
     pub tokens_per_session: Option<f64>,
     #[serde(skip)]
     pub returns: Vec<Return>,
@@ -26,28 +27,30 @@ pub enum LossCause {
     Routing,
 }
 
-/// An agent that came back for its context. A cache that drops what was used longest ago keeps the
-/// newest so many tokens, so each return says something of how many those are.
+/// A later request of an agent, which needs the agent's earlier context from the cache. An LRU cache keeps a
+/// fixed number of the most recently used tokens, so each return gives a bound on that number.
 #[derive(Clone, Copy)]
 pub struct Return {
-    /// The tokens that others had used since, and its own that it found.
+    /// The tokens that other agents used since this agent's previous request, plus the tokens that this
+    /// request found in the cache.
     pub depth: f64,
     pub found_any: bool,
     pub lost_much: bool,
 }
 
-/// How many sessions a curve's server has room for.
+/// How many sessions fit in the prefix cache of a curve's server.
 #[derive(Clone, Serialize)]
 pub struct CacheFit {
     pub sessions: u64,
-    /// What the cache holds, and the least and the most that the hits and misses allow.
+    /// The number of tokens that the cache holds. The `_low` and `_high` fields are the bounds that the hits
+    /// and misses allow.
     pub cache_tokens: f64,
-    /// Whether that is the server's own figure, which they bear out.
+    /// Whether `cache_tokens` is the size that the server reports, confirmed by the hits and misses.
     pub is_stated: bool,
     pub cache_tokens_low: f64,
     pub cache_tokens_high: Option<f64>,
     pub tokens_per_session: f64,
-    /// The lowest level at which the cache fell short. With none, the figures are lower bounds.
+    /// The lowest level at which the cache evicted contexts. If None, the other figures are lower bounds.
     #[serde(rename = "gives_way_at")]
     pub evicts_at: Option<u32>,
 }

@@ -10,12 +10,13 @@ pub struct SloReport {
     pub met: Verdict,
     /// The share of requests within every limit. Failures are misses.
     pub attainment: Option<f64>,
-    /// Those of them that finished, a second.
+    /// The requests per second that finished within every limit.
     pub goodput_per_s: Option<f64>,
-    /// The same, as a share of the requests that finished.
+    /// The requests that finished within every limit, as a share of all finished requests.
     #[serde(skip)]
     pub share_of_finished: f64,
-    /// Requests that may or may not have missed. They count against `attainment`.
+    /// The number of requests for which it is unknown whether they met the limits. They count against
+    /// `attainment`.
     pub unjudged: u64,
     pub objectives: Vec<ObjectiveReport>,
 }
@@ -26,17 +27,17 @@ pub struct ObjectiveReport {
     pub objective: Objective,
     pub attainment: Option<f64>,
     pub met: Verdict,
-    /// The requests that missed it because they failed.
+    /// The share of the requests that missed the limit because they failed.
     pub failed_share: f64,
-    /// The percentile as a multiple of the limit. An end of its interval may be 0 or infinite.
+    /// The measured percentile as a multiple of the limit. An end of the interval may be 0 or infinite.
     #[serde(skip)]
     pub share_of_limit: Option<Estimate>,
-    /// How much of the limit a request loses for each second that the server pauses it.
+    /// How much a request's `share_of_limit` rises for each second that the server pauses the request.
     #[serde(skip)]
     pub share_per_paused_second: f64,
 }
 
-/// How a class of a mix did against the limits that are its own.
+/// How a class of a mix performed against its own limits.
 #[derive(Clone, Serialize)]
 pub struct ClassSlo {
     pub met: Verdict,
@@ -54,7 +55,7 @@ impl ObjectiveReport {
 }
 
 impl ClassSlo {
-    /// None if it has none.
+    /// None if the class has no limits of its own.
     pub fn new(objectives: Vec<ObjectiveReport>) -> Option<Self> {
         let met = objectives.iter().map(|report| report.met).reduce(Verdict::and)?;
         Some(Self { met, objectives })
@@ -62,7 +63,7 @@ impl ClassSlo {
 }
 
 impl SloReport {
-    /// That of the limit which is nearest to breaking, or furthest past it.
+    /// The highest ratio of latency to limit, over all the limits.
     pub fn share_of_limit(&self) -> Option<f64> {
         self.objectives
             .iter()
@@ -70,7 +71,7 @@ impl SloReport {
             .reduce(f64::max)
     }
 
-    /// Replaces the verdict on each limit, and on them all.
+    /// Applies `change` to the verdict on each limit, and to the overall verdict.
     pub fn amend(&mut self, change: impl Fn(Verdict) -> Verdict) {
         self.met = change(self.met);
         for report in &mut self.objectives {

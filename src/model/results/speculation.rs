@@ -4,13 +4,15 @@ use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Speculation {
-    /// `requests`, for the statistics that came with each measured request; or `counters`.
+    /// `requests` if the statistics came with each measured request, or `counters` if they came from the
+    /// engine's metrics.
     pub source: &'static str,
     /// Accepted ÷ drafted.
     pub acceptance_rate: Option<f64>,
     /// 1 + accepted ÷ the steps that had a draft.
     pub acceptance_length: Option<f64>,
-    /// The share of those steps in which the token at each position was accepted.
+    /// For each draft position, the share of the draft steps in which the token at that position was
+    /// accepted.
     pub acceptance_by_position: Vec<f64>,
     pub drafted_tokens: Option<f64>,
     pub accepted_tokens: f64,

@@ -34,7 +34,8 @@ pub enum Reason {
 }
 
 impl Verdict {
-    /// Whether an estimate is at most `limit`. `doubt` is the reason if its interval does not show that.
+    /// Whether an estimate is at most `limit`. If the interval does not decide this, the verdict is
+    /// `Unknown(reason)`.
     pub fn at_most(estimate: Option<Estimate>, limit: f64, reason: Reason) -> Self {
         match estimate.and_then(|estimate| is_at_most(estimate, limit)) {
             Some(true) => Self::Yes,
@@ -43,7 +44,7 @@ impl Verdict {
         }
     }
 
-    /// As it is saved, with null for "inconclusive".
+    /// The verdict in its saved form. None means inconclusive.
     pub fn known(self) -> Option<bool> {
         match self {
             Self::Yes => Some(true),
@@ -72,16 +73,16 @@ impl Serialize for Verdict {
     }
 }
 
-/// Whether a cell can bear an answer.
+/// Whether a cell's figures can be used in an answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Validity {
     /// The server served the load, and the figures describe it.
     Valid,
-    /// The server was working, and failed too many requests: the load is more than it takes.
+    /// The server was working, but too many requests failed. The load is more than the server can take.
     Refused,
-    /// Too many of its replies are invalid, or the output check found corrupt ones.
+    /// Too many replies are invalid, or the output check found corrupt replies.
     Corrupt,
-    /// It says nothing of what the server can do.
+    /// The cell shows nothing about the server's capability.
     Excluded(Reason),
 }
 

@@ -85,7 +85,7 @@ pub enum Warning {
         example: BadReply,
         cell_id: String,
     },
-    /// `reason` is as the check saved it.
+    /// `reason` is the text that the output check saved.
     OutputUnchecked {
         reason: String,
     },
@@ -99,7 +99,8 @@ pub enum Warning {
         symptoms: Vec<ClientSymptom>,
         generates_images: bool,
     },
-    /// The client could open no connection for these requests. Their number is unknown if they were warm-up.
+    /// The client could not open a connection for these requests. `requests` is None if they were warm-up
+    /// requests.
     NeverLeftTheClient {
         requests: Option<u64>,
     },
@@ -108,7 +109,8 @@ pub enum Warning {
         job: Job,
         concurrency: u32,
     },
-    /// The times are the longest E2E from a request's send, and from its planned time.
+    /// `from_send_ms` is the longest E2E measured from the send. `from_plan_ms` is the longest E2E measured
+    /// from the planned time.
     Backlog {
         concurrency: u32,
         from_send_ms: f64,
@@ -162,7 +164,7 @@ pub enum Warning {
     },
     ImagesIgnored,
     InputLength(Affected),
-    /// The rows of a trace that were not sent, by the reason that the run saved.
+    /// The number of trace rows that were not sent, by the reason that the run saved.
     RowsUnsendable(BTreeMap<String, u64>),
     OtherTraffic {
         server_tokens: u64,
@@ -222,7 +224,7 @@ pub enum Warning {
         is_of_a_search: bool,
     },
     SpeedUnchecked,
-    /// `load` names the level that keeps a question about a curve open.
+    /// For a question about a curve, `load` names the level that makes the answer inconclusive.
     Inconclusive {
         question: Question,
         load: Option<String>,
@@ -277,7 +279,8 @@ pub enum ClientSymptom {
         mean_ms: f64,
         p95_ms: f64,
     },
-    /// `merged_reads` is the share of reads with several events. It is None if kernel timestamps are lacking.
+    /// `merged_reads` is the share of reads with several events. It is None if that share is small or
+    /// unknown, and the symptom is then the lack of per-stream kernel timestamps.
     LateReads {
         share_of_time: f64,
         merged_reads: Option<f64>,
@@ -297,7 +300,7 @@ pub struct ThroughputChange {
     pub from: f64,
     pub to: f64,
     pub counted: Counted,
-    /// The seconds from the cell's start within which the change happened.
+    /// The period in which the change happened, in seconds from the cell's start.
     pub during: Range<f64>,
 }
 
@@ -307,7 +310,7 @@ pub struct SlotLimit {
     pub slots: u64,
     /// The server's own name for the limit.
     pub setting: String,
-    /// Whether only the streams showed the limit, so that a full KV cache would look the same.
+    /// Whether the limit was inferred from the streams alone. A full KV cache would then look the same.
     pub may_be_kv_cache: bool,
 }
 
