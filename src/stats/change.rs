@@ -1,4 +1,4 @@
-//! Whether a speed changed: by a step or a trend within a series, or between two measurements.
+//! Detecting a change of speed: a step or a trend within a series, or a difference between two measurements.
 
 use super::estimate::{Mean, Risk, overlap_factor};
 use super::is_at_most;
@@ -6,7 +6,7 @@ use super::policy::FEWEST_BLOCKS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
-    /// Before the block with this number.
+    /// A step just before the block with this index.
     Step(usize),
     Trend,
 }
@@ -14,26 +14,27 @@ pub enum Shape {
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
     pub shape: Shape,
-    /// The logarithms at the start of the series and at its end.
+    /// The fitted logarithm at the start of the series.
     pub from: f64,
+    /// The fitted logarithm at the end of the series.
     pub to: f64,
 }
 
-/// A straight line through blocks, against a variable that goes from 0 to 1.
+/// A least-squares line through the blocks, against a variable that goes from 0 to 1.
 struct Fit {
     change: Change,
-    /// The variance of the blocks around the line, and that of its slope.
+    /// The variance of the blocks around the line.
     residual: f64,
     slope_variance: f64,
 }
 
-/// Whether this difference of two logarithms shows a change of more than `smallest`, as a share.
+/// Whether a difference of two logarithms shows a change of more than `smallest`, which is a share.
 pub fn is_a_change(difference: Mean, smallest: f64) -> bool {
     is_at_most(difference.at(difference.value.abs()).exp(), 1.0 + smallest) == Some(false)
 }
 
-/// The step or the trend that fits these logarithms best, if it is a change of more than `smallest`.
-/// They are correlated over one `turnover`, which is in blocks.
+/// The step or the trend that best fits the logarithms in `blocks`. None unless the change is more than
+/// `smallest`. `turnover` is the number of consecutive blocks that are correlated.
 pub fn find(blocks: &[f64], turnover: f64, smallest: f64) -> Option<Change> {
     if blocks.len() < FEWEST_BLOCKS {
         return None;
@@ -50,17 +51,19 @@ pub fn find(blocks: &[f64], turnover: f64, smallest: f64) -> Option<Change> {
 
 fn fit(blocks: &[f64], shape: Shape) -> Fit {
     let count = blocks.len() as f64;
-    let place = |block: usize| match shape {
+    let position = |block: usize| match shape {
         Shape::Step(first) => f64::from(block >= first),
         Shape::Trend => (block as f64 + 0.5) / count,
     };
-    let points = || blocks.iter().enumerate().map(|(block, &value)| (place(block), value));
-    let mean_place = points().map(|(place, _)| place).sum::<f64>() / count;
+    let points = || blocks.iter().enumerate().map(|(block, &value)| (position(block), value));
+    let mean_position = points().map(|(position, _)| position).sum::<f64>() / count;
     let mean_value = blocks.iter().sum::<f64>() / count;
-    let spread: f64 = points().map(|(place, _)| (place - mean_place).powi(2)).sum();
-    let slope = points().map(|(place, value)| (place - mean_place) * value).sum::<f64>() / spread;
-    let from = mean_value - slope * mean_place;
-    let squares: f64 = points().map(|(place, value)| (value - from - slope * place).powi(2)).sum();
+    let spread: f64 = points().map(|(position, _)| (position - mean_position).powi(2)).sum();
+    let slope =
+        points().map(|(position, value)| (position - mean_position) * value).sum::<f64>() / spread;
+    let from = mean_value - slope * mean_position;
+    let squares: f64 =
+        points().map(|(position, value)| (value - from - slope * position).powi(2)).sum();
     let residual = squares / (count - 2.0);
     Fit {
         change: Change { shape, from, to: from + slope },

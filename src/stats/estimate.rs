@@ -1,7 +1,7 @@
 //! Means with confidence intervals, by batch means and Student's t.
 //!
-//! Requests in a batch rise and fall together, so single requests are never the units. The units are
-//! consecutive blocks of a cell, or its repeats.
+//! The latencies of requests in one engine batch are correlated, so a single request is never a sampling
+//! unit. The units are consecutive blocks of a cell, or the cell's repeats.
 
 use super::policy::{CONFIDENCE, ERROR_SHARE_OF_A_LOOK, FEWEST_BLOCKS};
 use distrs::{Normal, StudentsT};
@@ -11,16 +11,16 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Estimate {
     pub value: f64,
-    /// Null if there were too few units.
+    /// The low end of the interval. Both ends are None if there were too few units.
     pub low: Option<f64>,
     pub high: Option<f64>,
 }
 
-/// The chance that an interval misses the truth.
+/// The probability that a confidence interval does not contain the true value.
 #[derive(Clone, Copy, Debug)]
 pub struct Risk(f64);
 
-/// A mean and its standard error. The mean of a positive quantity is that of its logarithm.
+/// A mean and its standard error. For a positive quantity, this is the mean of the quantity's logarithm.
 #[derive(Clone, Copy, Debug)]
 pub struct Mean {
     pub value: f64,
@@ -44,19 +44,19 @@ impl Estimate {
         Self { value: divide(self.value), low: self.low.map(divide), high: self.high.map(divide) }
     }
 
-    /// Its low end and its high end.
+    /// The low end and the high end of the interval. None if there is no interval.
     pub fn interval(self) -> Option<(f64, f64)> {
         self.low.zip(self.high)
     }
 }
 
 impl Risk {
-    /// The risk of every interval that is shown or decided on.
+    /// The risk of every interval that is displayed or that decides a verdict.
     pub const STATED: Self = Self(1.0 - CONFIDENCE);
-    /// The risk of one look at a running cell.
+    /// The risk of one look, which is one evaluation of a cell that is still running.
     pub const OF_A_LOOK: Self = Self(Self::STATED.0 * ERROR_SHARE_OF_A_LOOK);
 
-    /// For one of several tests, any of which may succeed by chance (Bonferroni's correction).
+    /// The risk for each of several tests, any of which can be positive by chance (Bonferroni's correction).
     pub fn shared_by(self, tests: usize) -> Self {
         Self(self.0 / tests as f64)
     }
@@ -65,7 +65,8 @@ impl Risk {
         Normal::ppf(1.0 - self.0 / 2.0, 0.0, 1.0)
     }
 
-    /// Degrees of freedom that are themselves estimated are rounded down, to be safe.
+    /// The two-sided critical value of Student's t. Estimated degrees of freedom are rounded down, to be
+    /// safe.
     pub fn t_score(self, freedom: f64) -> f64 {
         if freedom.is_finite() {
             StudentsT::ppf(1.0 - self.0 / 2.0, freedom.floor().max(1.0))
@@ -76,7 +77,7 @@ impl Risk {
 }
 
 impl Mean {
-    /// Of independent units. With one unit the error is unknown.
+    /// The mean of independent units. With one unit, the error is unknown.
     pub fn of(units: &[f64]) -> Option<Self> {
         let count = units.len() as f64;
         let value = Some(units.iter().sum::<f64>() / count).filter(|value| value.is_finite())?;
@@ -88,7 +89,7 @@ impl Mean {
         })
     }
 
-    /// Of consecutive blocks, which are correlated over one `turnover`. That is in blocks.
+    /// The mean of consecutive blocks. `turnover` is the number of consecutive blocks that are correlated.
     pub fn of_blocks(blocks: &[f64], turnover: f64) -> Option<Self> {
         let mean = Self::of(blocks)?;
         let count = blocks.len() as f64;
@@ -111,7 +112,7 @@ impl Mean {
         Self { value, error: None }
     }
 
-    /// The same error, around another value.
+    /// A mean with the same error and a different value.
     pub fn at(self, value: f64) -> Self {
         Self { value, ..self }
     }
@@ -126,7 +127,7 @@ impl Mean {
         self.plus(other.at(-other.value))
     }
 
-    /// With an interval that also covers a bias of this size, either way.
+    /// Widens the interval, so that it also covers a bias of this size in either direction.
     pub fn widened(self, bias: f64) -> Self {
         match self.margin() {
             Some(margin) if bias > 0.0 => Self::with_margin(self.value, margin + bias),
@@ -134,18 +135,18 @@ impl Mean {
         }
     }
 
-    /// With a margin of error that is this many times as wide.
+    /// Multiplies the margin of error by `factor`.
     pub fn scaled(self, factor: f64) -> Self {
         let error = self.error.map(|it| Variance { value: it.value * factor.powi(2), ..it });
         Self { error, ..self }
     }
 
-    /// With a margin of error of at least this much.
+    /// Widens the interval, if necessary, to a margin of error of `least_margin`.
     pub fn at_least(self, least_margin: f64) -> Self {
         self.widened(least_margin - self.margin().unwrap_or(0.0))
     }
 
-    /// Half the width of its interval.
+    /// The margin of error, which is half the width of the interval. None if the error is unknown.
     pub fn margin(self) -> Option<f64> {
         self.margin_at(Risk::STATED)
     }
@@ -154,7 +155,7 @@ impl Mean {
         self.error.map(|error| risk.t_score(error.freedom) * error.value.sqrt())
     }
 
-    /// The quantity that this is the logarithm of.
+    /// Converts the mean of a logarithm to an estimate of the quantity itself.
     pub fn exp(self) -> Estimate {
         Estimate {
             value: self.value.exp(),
@@ -163,14 +164,14 @@ impl Mean {
         }
     }
 
-    /// The margin of error of that quantity, as a share.
+    /// For the mean of a logarithm, the margin of error of the quantity itself, as a share.
     pub fn relative_margin(self) -> Option<f64> {
         self.margin().map(f64::exp_m1)
     }
 }
 
 impl Variance {
-    /// That of a sum or a difference, with Welch's degrees of freedom.
+    /// The variance of a sum or a difference, with Welch's degrees of freedom.
     fn plus(self, other: Self) -> Self {
         let value = self.value + other.value;
         let part = |error: Self| error.value * error.value / error.freedom;
@@ -178,15 +179,15 @@ impl Variance {
     }
 }
 
-/// At most this many consecutive blocks, with as many items each as far as that is possible.
+/// Splits the items into at most `most` consecutive blocks of nearly equal size.
 pub fn blocks<T>(items: &[T], most: usize) -> impl ExactSizeIterator<Item = &[T]> {
     let count = items.len().min(most);
     let edge = move |block: usize| block * items.len() / count;
     (0..count).map(move |block| &items[edge(block)..edge(block + 1)])
 }
 
-/// How many times as wide the interval of a mean has to be, if these units have a long tail. A sample
-/// that lacks the tail has both a wrong mean and a small spread (Johnson, "Modified t tests and confidence
+/// The factor by which the interval of a mean must be widened if the units have a long tail. A sample that
+/// misses the tail has both a wrong mean and a small spread (Johnson, "Modified t tests and confidence
 /// intervals for asymmetrical populations", 1978).
 pub fn skew_factor(units: &[f64]) -> f64 {
     let count = units.len() as f64;
@@ -194,14 +195,15 @@ pub fn skew_factor(units: &[f64]) -> f64 {
     let moment = |power| units.iter().map(|unit| (unit - mean).powi(power)).sum::<f64>() / count;
     let skew = if moment(2) > 0.0 { moment(3).abs() / moment(2).powf(1.5) } else { 0.0 };
     let z_score = Risk::STATED.z_score();
-    // Such a sample also shows only about half of the skew that there is.
+    // A sample that misses the tail also shows only about half of the true skew.
     1.0 + 2.0 * skew / count.sqrt() * (1.0 + 2.0 * z_score.powi(2)) / (6.0 * z_score)
 }
 
-/// How many times as large the variance of a mean is as the spread of its blocks suggests.
+/// The true variance of a mean, divided by the variance that the spread of its blocks suggests.
 ///
-/// Two moments share the part of `turnover` that does not lie between them, as two requests share the
-/// time in which both run. Blocks differ only by the variance that the whole does not share.
+/// The correlation between two moments falls linearly to zero as their distance approaches `turnover`, like
+/// the time that two requests run together. The spread of the blocks does not show the variance that all
+/// blocks share.
 pub fn overlap_factor(blocks: f64, turnover: f64) -> f64 {
     if turnover <= 0.0 {
         return 1.0;
@@ -222,11 +224,11 @@ mod tests {
         format!("{:.3}", mean.margin().unwrap())
     }
 
-    /// The values of t are those of printed tables: 12.706, 2.776 and 2.306 at 1, 4 and 8.
+    /// The values of t come from printed tables: 12.706, 2.776 and 2.306 at 1, 4 and 8 degrees of freedom.
     #[test]
     fn margins_are_those_worked_out_from_a_table() {
         assert_eq!(margin(Mean::of(&[1.0, 3.0]).unwrap()), "12.706");
-        // Its standard error is 1.
+        // The standard error of this mean is 1.
         let five = Mean::of(&[7.0, 9.0, 10.0, 11.0, 13.0]).unwrap();
         assert_eq!(margin(five), "2.776");
         let difference = five.at(14.0).minus(five);
@@ -243,7 +245,8 @@ mod tests {
         let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
         for (count, overlap) in [(4, 1), (40, 1), (4, 8), (16, 256), (64, 64), (400, 32)] {
             let covered = (0..400).filter(|&seed| {
-                // Each request averages `overlap` consecutive draws, as it would the server's speed.
+                // Each request averages `overlap` consecutive draws, as a real request averages the server's
+                // speed.
                 let mut random = Random::new(seed, "speed", 0);
                 let speeds: Vec<f64> = (0..count + overlap - 1).map(|_| random.normal()).collect();
                 let requests: Vec<f64> = speeds.windows(overlap).map(mean).collect();

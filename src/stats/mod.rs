@@ -1,7 +1,7 @@
-//! The one statistical method behind every answer. `docs/method.md` explains it.
+//! The statistical method behind every answer. `docs/method.md` explains the method.
 //!
-//! A cell is cut into blocks, the blocks give an estimate with a confidence interval, and the interval
-//! is compared with a limit. This module works on numbers only, and imports nothing else of ours.
+//! A cell is cut into blocks, the blocks give an estimate with a confidence interval, and the interval is
+//! compared with a limit. This module works on numbers only, and imports no other module of inferload.
 
 pub mod change;
 pub mod estimate;
@@ -11,10 +11,11 @@ pub mod quantile;
 use estimate::{Estimate, Mean};
 use std::cmp::Ordering;
 
-/// Whether a positive quantity is at most `limit`. None if its interval does not show that.
+/// Whether a positive quantity is at most `limit`. None if the interval is inconclusive.
 ///
-/// An answer needs the estimate on its side of the limit, and an interval that passes the limit by no
-/// more than the tolerance. Without a tolerance, a load at the limit could be measured for ever.
+/// An answer needs an interval that crosses the limit by no more than the tolerance. The estimate's side of
+/// the limit then gives the answer. Without a tolerance, a load exactly at the limit could be measured for
+/// ever.
 pub fn is_at_most(estimate: Estimate, limit: f64) -> Option<bool> {
     let (low, high) = estimate.interval()?;
     if estimate.value <= limit {
@@ -24,8 +25,8 @@ pub fn is_at_most(estimate: Estimate, limit: f64) -> Option<bool> {
     }
 }
 
-/// Whether the first of two figures is the higher, by the difference of their logarithms. They are
-/// equal if its interval includes no difference, or the difference is within the tolerance.
+/// Orders two figures, given the difference of their logarithms. The figures are equal if the interval of the
+/// difference includes zero, or if the difference is within the tolerance.
 pub fn order(difference: Mean) -> Ordering {
     let noise = difference.margin().unwrap_or(0.0).max(policy::TOLERANCE.ln_1p());
     if difference.value.abs() > noise { difference.value.total_cmp(&0.0) } else { Ordering::Equal }

@@ -1,8 +1,9 @@
 //! Percentiles with confidence intervals.
 //!
-//! A percentile is within a limit if at most its share of the requests is over it. So its interval
-//! runs between the two requests at which a binomial test of that share changes its answer, as in MLPerf
-//! LoadGen's early stopping. Slow requests come in clusters, so the test takes the effective sample size.
+//! A percentile is within a limit if the share of requests over the limit is small enough, such as 1% for
+//! p99. So the percentile's interval runs between the two requests at which a binomial test of that share
+//! changes its answer, as in MLPerf LoadGen's early stopping. Slow requests come in clusters, so the test
+//! uses the effective sample size.
 
 use super::estimate::{Estimate, Mean, Risk, blocks, overlap_factor};
 use super::policy::{FEWEST_BLOCKS, FEWEST_REQUESTS, MOST_BLOCKS, SLOW_SHARE, UNSEEN_TAIL_POWER};
@@ -19,27 +20,30 @@ pub fn of_sorted(sorted: &[f64], share: f64) -> f64 {
     }
 }
 
-/// Latencies, of which a failed request's is infinite.
+/// A sample of latencies. The latency of a failed request is infinite.
 pub struct Sample {
     sorted: Vec<f64>,
-    /// The share that may be above the percentile.
+    /// The share of the requests that may be above the percentile.
     tail: f64,
-    /// How many times more the number above it varies than that of independent requests would.
+    /// The variance of the number of requests above the percentile, divided by its variance for independent
+    /// requests.
     clustering: f64,
-    /// The length of the sample, as a multiple of a run of correlated requests.
+    /// The number of requests in the sample, divided by the number of consecutive requests that are
+    /// correlated.
     turnovers: f64,
 }
 
 impl Sample {
-    /// `in_order` is in the order sent, and `overlap` consecutive requests are correlated. None if
-    /// there are none.
+    /// `in_order` has the latencies in the order sent, and `overlap` consecutive requests are correlated.
+    /// None if `in_order` is empty.
     pub fn new(in_order: &[f64], percentile: f64, overlap: f64) -> Option<Self> {
         let mut sorted = in_order.to_vec();
         sorted.sort_unstable_by(f64::total_cmp);
         sorted.first()?;
         let tail = 1.0 - percentile / 100.0;
         let turnovers = in_order.len() as f64 / overlap;
-        // A rare tail has too few requests to show its clusters, so the slow requests stand in for it.
+        // A small tail has too few requests to show its clusters, so the slowest `SLOW_SHARE` is used
+        // instead.
         let slow = of_sorted(&sorted, 1.0 - tail.max(SLOW_SHARE));
         Some(Self { clustering: clustering(in_order, slow, turnovers), sorted, tail, turnovers })
     }
@@ -48,12 +52,12 @@ impl Sample {
         of_sorted(&self.sorted, 1.0 - self.tail)
     }
 
-    /// The percentile of the long run. Its high end is infinite if the sample sets no bound on it.
+    /// The long-run percentile. The high end of the interval is infinite if the sample gives no upper bound.
     pub fn estimate(&self, risk: Risk) -> Estimate {
         let has_enough =
-            self.sorted.len() as u64 >= FEWEST_REQUESTS || self.surely_above(risk, 1.0).is_some();
+            self.sorted.len() as u64 >= FEWEST_REQUESTS || self.upper_bound(risk, 1.0).is_some();
         let high = if has_enough { self.extrapolated(risk) } else { f64::INFINITY };
-        let (value, low) = (self.percentile(), self.bound(Self::surely_below, risk).unwrap_or(0.0));
+        let (value, low) = (self.percentile(), self.bound(Self::lower_bound, risk).unwrap_or(0.0));
         Estimate::between(low.min(value), value, high.max(value))
     }
 
@@ -63,20 +67,21 @@ impl Sample {
         if self.sorted.len() < FEWEST_BLOCKS {
             return Mean::without_error(value);
         }
-        let low = self.bound(Self::surely_below, Risk::STATED).unwrap_or(self.sorted[0]);
-        let high = self.bound(Self::surely_above, Risk::STATED).unwrap_or(self.slowest(0));
+        let low = self.bound(Self::lower_bound, Risk::STATED).unwrap_or(self.sorted[0]);
+        let high = self.bound(Self::upper_bound, Risk::STATED).unwrap_or(self.slowest(0));
         let by_order = Mean::with_margin(value, (value - low.ln()).max(high.ln() - value));
         if self.sorted.len() as u64 >= FEWEST_REQUESTS {
             return by_order;
         }
-        // So few may lie close together by chance, which Student's t allows for.
+        // A few values may be close together by chance. Student's t allows for this.
         let logarithms = Vec::from_iter(self.sorted.iter().map(|latency| latency.ln()));
         let by_spread = Mean::of(&logarithms).map_or(by_order, |mean| mean.at(value));
         by_spread.at_least(by_order.margin().unwrap_or(0.0))
     }
 
-    /// One end of the interval. With too few clusters for the binomial test, it is the end for independent
-    /// requests, moved as much further out as a standard error grows.
+    /// One end of the interval. If there are too few clusters for the binomial test, this takes the end for
+    /// independent requests. It then moves that end outwards by the factor by which clustering increases a
+    /// standard error.
     fn bound(&self, end: fn(&Self, Risk, f64) -> Option<f64>, risk: Risk) -> Option<f64> {
         end(self, risk, self.clustering).or_else(|| {
             let (value, if_independent) = (self.percentile(), end(self, risk, 1.0)?);
@@ -89,46 +94,51 @@ impl Sample {
         })
     }
 
-    /// The latency that this many requests are slower than.
+    /// The latency in the sample that has `slower` requests above it.
     fn slowest(&self, slower: usize) -> f64 {
         self.sorted[self.sorted.len() - 1 - slower]
     }
 
-    /// How many requests are expected above the percentile, and how far chance moves that number.
+    /// The expected number of requests above the percentile, and the margin of error of that number.
     fn count_above(&self, risk: Risk, clustering: f64) -> (f64, f64) {
         let expected = self.tail * self.sorted.len() as f64;
         (expected, risk.z_score() * (expected * (1.0 - self.tail) * clustering).sqrt())
     }
 
-    /// A latency that too few requests are above for the percentile to be above it.
-    fn surely_above(&self, risk: Risk, clustering: f64) -> Option<f64> {
-        let (expected, chance) = self.count_above(risk, clustering);
-        (expected > chance).then(|| self.slowest((expected - chance) as usize))
+    /// An upper bound on the percentile: a latency that significantly fewer requests than expected exceed.
+    /// None if the sample is too small.
+    fn upper_bound(&self, risk: Risk, clustering: f64) -> Option<f64> {
+        let (expected, margin) = self.count_above(risk, clustering);
+        (expected > margin).then(|| self.slowest((expected - margin) as usize))
     }
 
-    /// A latency that too many requests reach for the percentile to be below it.
-    fn surely_below(&self, risk: Risk, clustering: f64) -> Option<f64> {
-        let (expected, chance) = self.count_above(risk, clustering);
+    /// A lower bound on the percentile: a latency that significantly more requests than expected reach. None
+    /// if the sample is too small.
+    fn lower_bound(&self, risk: Risk, clustering: f64) -> Option<f64> {
+        let (expected, margin) = self.count_above(risk, clustering);
         // A count of rare events has a long upper tail (the Cornish-Fisher term).
         let skew = (risk.z_score().powi(2) - 1.0) / 6.0 * (1.0 - 2.0 * self.tail) * clustering;
-        let too_many = (expected + chance + skew + 0.5).ceil() as usize;
+        let too_many = (expected + margin + skew + 0.5).ceil() as usize;
         (too_many <= self.sorted.len()).then(|| self.slowest(too_many.max(1) - 1))
     }
 
-    /// An upper bound that follows the tail beyond the sample, where that is too small or too short.
+    /// An upper bound on the percentile. If the sample is too small or too short, the bound extrapolates the
+    /// tail.
     fn extrapolated(&self, risk: Risk) -> f64 {
-        let (expected, chance) = self.count_above(risk, self.clustering);
-        // How many times as large the sample would have to be. The maximum is taken to be one in a thousand.
-        let needed = if expected > 0.0 { (chance / expected).powi(2) } else { 1e3 };
+        let (expected, margin) = self.count_above(risk, self.clustering);
+        // The factor by which the sample would have to grow to give a bound. For p100, the factor is set to
+        // 1,000.
+        let needed = if expected > 0.0 { (margin / expected).powi(2) } else { 1e3 };
         let if_unseen = (needed / self.clustering).max(FEWEST_BLOCKS as f64 / self.turnovers);
-        let within_sample = self.surely_above(risk, self.clustering);
+        let within_sample = self.upper_bound(risk, self.clustering);
         let by_its_tail =
             within_sample.unwrap_or_else(|| self.slowest(0) * needed.powf(self.tail_power()));
         by_its_tail
             .max(within_sample.unwrap_or(self.slowest(0)) * if_unseen.powf(UNSEEN_TAIL_POWER))
     }
 
-    /// The power law that fits the slow requests (Hill's estimator). Above 1, latency would have no mean.
+    /// The exponent of the power law that fits the slow requests (Hill's estimator). It is capped at 1,
+    /// because with a larger exponent the latency would have no mean.
     fn tail_power(&self) -> f64 {
         let count = ((self.sorted.len() as f64 * SLOW_SHARE) as usize)
             .max(FEWEST_BLOCKS)
@@ -139,7 +149,7 @@ impl Sample {
     }
 }
 
-/// By batch means of the share of requests that are slower than `slow`.
+/// Estimates `Sample::clustering`, by batch means of the share of requests that are slower than `slow`.
 fn clustering(in_order: &[f64], slow: f64, turnovers: f64) -> f64 {
     let share_in = |block: &[f64]| {
         block.iter().filter(|&&latency| latency > slow || latency.is_infinite()).count() as f64
@@ -169,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn a_small_sample_needs_room_below_the_limit_and_a_tiny_one_bounds_no_tail() {
+    fn a_small_sample_has_a_wide_upper_bound_and_a_tiny_sample_has_none() {
         assert_eq!(high(&[1.0; 19], 99.0), f64::INFINITY);
         // 380 requests would show a p99, and 19 to the power of a quarter is 2.09.
         assert!((high(&[1.0; 20], 99.0) - 2.09).abs() < 0.01);
@@ -202,7 +212,7 @@ mod tests {
         for (count, cluster, percentile) in
             [(100, 1, 90.0), (1000, 1, 99.0), (2000, 20, 90.0), (2000, 20, 99.0)]
         {
-            // Of an exponential distribution with a mean of 1.
+            // The true percentile of an exponential distribution with a mean of 1.
             let truth = -f64::ln(1.0 - percentile / 100.0);
             let covered = (0..200).filter(|&seed| {
                 let mut random = Random::new(seed, "latency", 0);
