@@ -1,4 +1,4 @@
-//! The client's own error, against the simulator's record of what really happened.
+//! The client's timing error, measured against the simulator's record of the true times.
 
 use super::client::BUSIEST_THREAD;
 use super::pooled::Pooled;
@@ -10,16 +10,18 @@ use crate::model::time::{self, Nanos};
 use itertools::Itertools;
 use serde::Serialize;
 
-/// Figures are trusted while the p99 errors are within this much of a TTFT and this share of a gap.
+/// Figures are trusted only if the p99 TTFT error is at most this many milliseconds.
 const WORST_TTFT_ERROR_MS: f64 = 1.0;
+/// Figures are trusted only if the p99 error of the gaps between events is at most this share of the mean
+/// gap.
 const WORST_GAP_SHARE: f64 = 0.1;
 
-/// How far the times that the client recorded are from the true ones.
+/// The differences between the times that the client recorded and the true times.
 #[derive(Default)]
 pub struct Errors {
     ttft: Pooled,
     gap: Pooled,
-    /// Of the true gaps.
+    /// The true gaps between events.
     step: Pooled,
     events: usize,
     end_us: u64,
@@ -30,7 +32,7 @@ pub struct Errors {
 pub struct Stage {
     pub concurrency: Option<u32>,
     pub rate: Option<f64>,
-    /// Of each conversation, in the load that has them.
+    /// The turns per conversation. None if the load has no conversations.
     pub turns: Option<u32>,
     pub events_per_s: Option<f64>,
     pub step_ms: Option<f64>,
@@ -39,7 +41,7 @@ pub struct Stage {
     pub send_lag_ms: Option<Distribution>,
     pub busiest_thread_share: Option<f64>,
     pub timestamp_source: Option<&'static str>,
-    /// Why figures at this load would not be trusted. Empty if they would.
+    /// The reasons not to trust figures at this load. Empty if the figures can be trusted.
     #[serde(rename = "doubts")]
     pub faults: Vec<Fault>,
 }
@@ -53,13 +55,14 @@ pub enum Fault {
     FellBehind,
 }
 
-/// The event rate above which one worker thread is not to be trusted.
+/// The event rate above which the timings of one worker thread cannot be trusted.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Ceiling {
     pub events_per_s: f64,
-    /// The highest rate at which it was seen to be right.
+    /// The highest rate at which the worker's timings were verified to be accurate.
     pub verified_events_per_s: f64,
-    /// False if the simulator gave out first, so that the ceiling comes from the worker's CPU time.
+    /// False if the simulator reached its own limit first. The ceiling is then extrapolated from the worker's
+    /// CPU time.
     pub reached: bool,
 }
 
@@ -69,31 +72,32 @@ pub struct Calibration {
     pub ceiling: Option<Ceiling>,
 }
 
-/// What one closed loop shows of the ceiling.
+/// What one closed-loop stage shows about the ceiling.
 #[derive(Clone, Copy)]
 struct Attempt {
     events_per_s: f64,
-    /// The worker's share of a core.
+    /// The worker's CPU time, as a share of one core.
     busy_share: Option<f64>,
     is_trusted: bool,
 }
 
 impl Errors {
-    /// `truth` is when each event was written, from the request's receipt; or empty if not known.
+    /// `truth` has the time at which the simulator wrote each event, measured from when it received the
+    /// request. `truth` is empty if the times are unknown.
     pub fn add(&mut self, record: &Record, truth: &[Nanos]) {
         self.events += record.events_us.len();
         self.end_us = self.end_us.max(record.ended_us);
         if record.phase == Phase::Warmup {
             return;
         }
-        if let (Some(ours), Some(&real)) = (record.ttft_us(), truth.first()) {
-            self.ttft.add(ours.abs_diff(time::micros(real)), 1);
+        if let (Some(measured), Some(&real)) = (record.ttft_us(), truth.first()) {
+            self.ttft.add(measured.abs_diff(time::micros(real)), 1);
         }
-        let our_gaps = record.events_us.iter().tuple_windows().map(|(&a, &b)| b.abs_diff(a));
+        let measured_gaps = record.events_us.iter().tuple_windows().map(|(&a, &b)| b.abs_diff(a));
         let real_times = truth.iter().map(|&at| time::micros(at));
         let real_gaps = real_times.tuple_windows().map(|(a, b)| b.abs_diff(a));
-        for (ours, real) in our_gaps.zip(real_gaps) {
-            self.gap.add(ours.abs_diff(real), 1);
+        for (measured, real) in measured_gaps.zip(real_gaps) {
+            self.gap.add(measured.abs_diff(real), 1);
             self.step.add(real, 1);
         }
     }
@@ -109,8 +113,8 @@ impl Errors {
         }
         match ttft {
             None => faults.push(Fault::NothingFinished),
-            // The simulator's stamp on a long request is that of the last part that was waiting for
-            // it, so its TTFT leaves out some of the upload.
+            // For a long request, the simulator's timestamp is the arrival of the last part that it found
+            // waiting. So the simulator's TTFT excludes some of the upload.
             Some(ttft) if ttft.p99 > WORST_TTFT_ERROR_MS && turns.is_none() => {
                 faults.push(Fault::TtftError)
             }
@@ -158,9 +162,9 @@ impl Attempt {
 }
 
 fn ceiling(attempts: &[Attempt]) -> Option<Ceiling> {
-    // A load in doubt caps the ceiling, even if a faster one happened to pass.
-    let inconclusive_level = attempts.iter().filter(|attempt| !attempt.is_trusted);
-    let cap = inconclusive_level.map(|attempt| attempt.events_per_s).min_by(f64::total_cmp);
+    // An untrusted load caps the ceiling, even if a faster load passed by chance.
+    let untrusted = attempts.iter().filter(|attempt| !attempt.is_trusted);
+    let cap = untrusted.map(|attempt| attempt.events_per_s).min_by(f64::total_cmp);
     let fastest = attempts
         .iter()
         .filter(|attempt| attempt.is_trusted && cap.is_none_or(|cap| attempt.events_per_s < cap))
@@ -187,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn errors_are_against_the_truth_and_large_ones_raise_doubts() {
+    fn errors_are_measured_against_the_true_times_and_large_errors_are_faults() {
         let close = stage(&[50_020, 60_010, 70_040]);
         let errors = [close.ttft_error_ms, close.gap_error_ms].map(|error| error.unwrap().max);
         assert_eq!((errors, close.faults), ([0.02, 0.03], vec![]));
@@ -197,18 +201,18 @@ mod tests {
     }
 
     #[test]
-    fn the_ceiling_is_below_the_first_doubt_or_else_estimated() {
+    fn the_ceiling_is_below_the_first_untrusted_load_or_else_estimated() {
         let trusted =
             |events_per_s, busy| Attempt { events_per_s, busy_share: Some(busy), is_trusted: true };
-        let inconclusive_level = |rate, busy| Attempt { is_trusted: false, ..trusted(rate, busy) };
+        let untrusted = |rate, busy| Attempt { is_trusted: false, ..trusted(rate, busy) };
         let found = |attempts: &[Attempt]| {
             ceiling(attempts).map(|found| (found.events_per_s.round(), found.reached))
         };
         let slow = trusted(100.0, 0.01);
         let fast = trusted(50e3, 0.45);
         assert_eq!(found(&[slow, fast]), Some((100e3, false)));
-        assert_eq!(found(&[slow, fast, inconclusive_level(90e3, 1.0)]), Some((50e3, true)));
-        assert_eq!(found(&[slow, inconclusive_level(25e3, 0.2), fast]), Some((100.0, true)));
-        assert_eq!(found(&[inconclusive_level(100.0, 0.01), fast]), None);
+        assert_eq!(found(&[slow, fast, untrusted(90e3, 1.0)]), Some((50e3, true)));
+        assert_eq!(found(&[slow, untrusted(25e3, 0.2), fast]), Some((100.0, true)));
+        assert_eq!(found(&[untrusted(100.0, 0.01), fast]), None);
     }
 }

@@ -1,5 +1,5 @@
-//! The steady part of a cell, cut into blocks. Only this file knows how warm-up, drain, sessions and
-//! replies that are not streamed affect what can be measured.
+//! The steady part of a cell, cut into blocks. Only this file knows how warm-up, drain, sessions and replies
+//! that are not streamed affect what can be measured.
 
 use super::timeline::{Delivery, Ending, RequestTiming, Timeline};
 use super::tokens_over_time::TokensOverTime;
@@ -13,25 +13,27 @@ use crate::stats::policy::{
 };
 use std::ops::Range;
 
-/// Times are seconds from the cell's start.
+/// The steady part of a cell. Times are seconds from the cell's start.
 pub struct Steady<'a> {
     timeline: &'a Timeline,
     load: &'a Load,
-    /// The seconds that the server is taken to spend on each token of a reply that came all at once.
+    /// The assumed seconds per token for a reply that arrived all at once.
     held_pace: f64,
     tokens_over_time: TokensOverTime,
-    /// The shortest time for which any request waited until the server began it.
+    /// The shortest time that any request waited before the server began to generate its tokens.
     least_wait: f64,
-    /// Whether the load is a closed loop of equal requests, whose every turnover is the same.
+    /// Whether the load is a closed loop of equal requests, in which every turnover is the same.
     pub is_regular: bool,
-    /// The time of a job, weighted by that time. Requests within one turnover are correlated.
+    /// The mean duration of a job, with each duration weighted by itself. Requests within one turnover are
+    /// correlated.
     pub turnover: f64,
     /// How many consecutive requests are correlated.
     pub overlap: f64,
-    /// When a closed loop's opening burst was over, and when the load had settled.
+    /// When a closed loop's initial burst was over.
     pub opened: f64,
+    /// When the load had settled.
     settled: f64,
-    /// A request that the server began after this time ran partly under a falling load.
+    /// A request that the server began after this time ran partly while the load was draining.
     falling_from: f64,
     /// When the server began each job of the steady window, in order.
     starts: Vec<f64>,
@@ -40,13 +42,13 @@ pub struct Steady<'a> {
 /// The logarithm of the throughput in each of a cell's blocks.
 pub struct Blocks {
     pub logarithms: Vec<f64>,
-    /// Where each block begins, and where the last ends.
+    /// The start time of each block, followed by the end time of the last block.
     pub edges: Vec<f64>,
-    /// In blocks.
+    /// The length of a turnover, in blocks.
     pub turnover: f64,
-    /// Over all of them, in tokens per second.
+    /// The throughput over all the blocks, in tokens per second.
     pub throughput: f64,
-    /// The error that the blocks do not show, because it is each request's own.
+    /// The error that is independent for each request. The blocks do not show this error.
     pub own_error: Mean,
 }
 
@@ -79,8 +81,8 @@ impl<'a> Steady<'a> {
         Some(steady)
     }
 
-    /// When the server began to make a request's tokens. A reply that came all at once does not show
-    /// that, and is taken to have been made at the best pace of any.
+    /// When the server began to generate a request's tokens. A reply that arrived all at once does not show
+    /// this time, so the reply is assumed to have been generated at the best pace of any such reply.
     pub fn began(&self, timing: &RequestTiming) -> f64 {
         match timing.delivery {
             Delivery::Held => {
@@ -93,7 +95,7 @@ impl<'a> Steady<'a> {
     fn spread_held_replies(&mut self) {
         let held = self.timeline.timings.iter().filter(|timing| timing.delivery == Delivery::Held);
         for timing in held.filter(|timing| timing.was_served()) {
-            // One that the drain sped up is taken to have gone on at its earlier pace.
+            // If the drain made a reply faster, the reply is assumed to have continued at its earlier pace.
             let began = self.began(timing);
             let tokens = f64::from(timing.tokens);
             self.tokens_over_time.spread(began..began + self.held_pace * tokens, tokens);
@@ -105,12 +107,14 @@ impl<'a> Steady<'a> {
         let least_wait =
             timeline.succeeded().map(|it| self.began(it) - it.sent).reduce(f64::min)?;
         self.least_wait = least_wait;
-        // A queue is part of a closed loop's turnover. In an open loop it grows without end under overload.
+        // A closed loop's turnover includes the queue. An open loop's does not, because its queue grows
+        // without limit under overload.
         let time_of = |timing: &RequestTiming| match self.load.is_open() {
             true => least_wait + timing.ended - self.began(timing),
             false => timing.ended - timing.planned,
         };
-        // An open loop's warm-up is the same load, and far over the server's capacity nothing else may finish.
+        // An open loop's warm-up has the same load, so it counts. Far over capacity, no other request may
+        // finish.
         let counts = |timing: &&RequestTiming| timing.is_measured() || self.load.is_open();
         let times = || timeline.succeeded().filter(counts).map(time_of);
         let request_time = ratio(times().map(|time| time * time).sum(), times().sum())?;
@@ -119,9 +123,9 @@ impl<'a> Steady<'a> {
         let sending = timeline.openers().next_back()?.planned - timeline.openers().next()?.planned;
         let jobs_per_s = ratio(timeline.openers().count() as f64 - 1.0, sending);
         if timeline.has_session_slots
-            && let Some(slot_state) = self.load.closed_slots()
+            && let Some(slots) = self.load.closed_slots()
         {
-            self.turnover = request_time.max(f64::from(slot_state) / jobs_per_s?);
+            self.turnover = request_time.max(f64::from(slots) / jobs_per_s?);
         }
         let requests_per_job =
             if timeline.has_session_slots { 1.0 } else { timeline.turns_per_job() };
@@ -134,10 +138,10 @@ impl<'a> Steady<'a> {
 
     fn find_window(&mut self) {
         let timeline = self.timeline;
-        let is_alone = self.load.closed_slots() == Some(1);
-        // Equal requests start as they will go on, unless they have a queue to fill.
+        let is_single_stream = self.load.closed_slots() == Some(1);
+        // Equal requests are steady from the start, unless a queue must fill first.
         self.settled = self.opened;
-        let starts_settled = is_alone || (self.is_regular && !self.has_queue());
+        let starts_settled = is_single_stream || (self.is_regular && !self.has_queue());
         let settling = if starts_settled { 0.0 } else { SETTLING_TURNOVERS * self.turnover };
         self.settled = self.opened.max(time::seconds(self.load.ramp.0) + settling);
 
@@ -150,7 +154,8 @@ impl<'a> Steady<'a> {
         let unseen_from =
             cut_off.map(|timing| if timeline.is_streamed() { timing.last } else { timing.sent });
         let unseen_from = unseen_from.fold(f64::INFINITY, f64::min);
-        // A cell of a given length or of equal requests may be too short for that, and then settles for the same part of its time.
+        // A cell with a fixed length or with equal requests may be too short for the full settling time. Such
+        // a cell settles for the same share of its time as the shortest full cell.
         let share = SETTLING_TURNOVERS / (SETTLING_TURNOVERS + FEWEST_BLOCKS as f64);
         if (!timeline.ends_itself || self.is_regular)
             && let Some(last) = starts.last()
@@ -160,7 +165,7 @@ impl<'a> Steady<'a> {
         starts.retain(|start| (self.settled..=unseen_from).contains(start));
         self.starts = starts;
 
-        if !timeline.was_kept_up && !is_alone {
+        if !timeline.was_kept_up && !is_single_stream {
             let last_send = timeline
                 .openers()
                 .filter(|it| it.met_steady_slots())
@@ -173,7 +178,8 @@ impl<'a> Steady<'a> {
         }
     }
 
-    /// Whether a request under the full load waited for a notable part of a job's time, beyond the step in hand.
+    /// Whether any request under the full load waited for a notable part of a job's time, beyond the current
+    /// step.
     pub fn has_queue(&self) -> bool {
         self.under_full_load().any(|timing| {
             let wait = self.began(timing) - timing.sent - f64::from(timing.step);
@@ -189,7 +195,7 @@ impl<'a> Steady<'a> {
         if depends_on_a_queue { QUEUE_TURNOVERS * self.overlap } else { self.overlap }
     }
 
-    /// The measured requests that met the load as it would go on, in the order sent.
+    /// The measured requests that ran under the steady load, in the order sent.
     pub fn under_full_load(&self) -> impl Iterator<Item = &'a RequestTiming> {
         self.timeline.measured().filter(|timing| {
             let is_in_time = !timing.was_served() || self.began(timing) <= self.falling_from;
@@ -197,14 +203,15 @@ impl<'a> Steady<'a> {
         })
     }
 
-    /// None if it is shorter than a turnover.
+    /// The steady window. None if the window is shorter than a turnover.
     pub fn window(&self) -> Option<Range<f64>> {
         let window = *self.starts.first()?..*self.starts.last()?;
         (self.starts.len() > 2 && window.end - window.start >= self.turnover).then_some(window)
     }
 
-    /// A block lasts a turnover where it can, as shorter blocks mostly show where in the turnover they lie.
-    /// A cell that ends itself would end on the chance agreement of so few.
+    /// The number of blocks. A block lasts a turnover if possible, because shorter blocks mostly show their
+    /// position in the turnover. A cell with a stop rule always has `MOST_BLOCKS`, because a few blocks could
+    /// agree by chance and stop the cell.
     pub fn block_count(&self) -> usize {
         let turnovers =
             self.window().map_or(0.0, |window| (window.end - window.start) / self.turnover);
@@ -219,22 +226,23 @@ impl<'a> Steady<'a> {
         self.tokens_over_time.tokens(during)
     }
 
-    /// None if the cell is too short to have any.
+    /// None if the cell is too short to have blocks.
     pub fn blocks(&self) -> Option<Blocks> {
-        let is_alone = self.load.closed_slots() == Some(1)
+        let is_single_stream = self.load.closed_slots() == Some(1)
             && self.timeline.turns_per_job() == 1.0
             && !self.timeline.has_session_slots
             && self.timeline.cancel.is_none();
-        // In a queue, a request's time mostly shows its place.
+        // With a queue, a request's duration mostly shows its position in the queue.
         let is_queued = self.has_queue() && self.window().is_some();
-        if is_alone || (self.is_regular && !is_queued) {
+        if is_single_stream || (self.is_regular && !is_queued) {
             self.blocks_of_requests()
         } else {
             self.blocks_of_time()
         }
     }
 
-    /// Each block has the same number of jobs begun in it, and so about as much prefill.
+    /// Cuts the window by time. The same number of jobs begins in each block, so the blocks have similar
+    /// amounts of prefill.
     fn blocks_of_time(&self) -> Option<Blocks> {
         let window = self.window()?;
         let seconds = window.end - window.start;
@@ -244,7 +252,8 @@ impl<'a> Steady<'a> {
         edges.insert(0, window.start);
         edges.dedup();
         let throughput = Some(self.tokens(&window) / seconds).filter(|&rate| rate > 0.0)?;
-        // A ratio of sums varies as each block's tokens do around their share of the whole.
+        // The throughput is a ratio of sums. Its variance comes from the difference between each block's
+        // tokens and the tokens expected for the block's duration.
         let mean_seconds = seconds / (edges.len() - 1) as f64;
         let logarithm = |edges: &[f64]| {
             let surplus = self.tokens(&(edges[0]..edges[1])) / throughput - (edges[1] - edges[0]);
@@ -259,8 +268,9 @@ impl<'a> Steady<'a> {
         })
     }
 
-    /// By Little's law, a closed loop's throughput is its slots times a request's tokens over its time.
-    /// A few requests then tell as much as a whole turnover, as each of them lasts one.
+    /// Cuts the requests into blocks. By Little's law, a closed loop's throughput is slots × tokens per
+    /// request ÷ time per request. Each request lasts one turnover, so a few requests give as much
+    /// information as a whole turnover.
     fn blocks_of_requests(&self) -> Option<Blocks> {
         let slots = f64::from(self.load.closed_slots()?);
         let requests: Vec<&RequestTiming> =
@@ -274,7 +284,8 @@ impl<'a> Steady<'a> {
         };
         let throughput = Some(per_second(&requests, |timing| timing.tokens.into()))
             .filter(|it| it.is_normal())?;
-        // Under speculation, requests share the speed of the steps, but each has its own acceptance.
+        // With speculative decoding, requests share the step rate, but each request has its own acceptance
+        // rate.
         let steps_per_s = per_second(&requests, RequestTiming::steps);
         let logarithm =
             |block| (throughput * per_second(block, RequestTiming::steps) / steps_per_s).ln();

@@ -1,4 +1,4 @@
-//! Why a cell was slow, said only where the evidence supports it.
+//! Why a cell was slow. A cause is reported only if the evidence supports it.
 
 use super::slots::{OVERSUBSCRIBED, STEPS_WITHOUT_A_QUEUE};
 use crate::model::results::bottleneck::{Bottleneck, Cause};
@@ -9,22 +9,24 @@ use crate::model::results::verdict::{Reason, Validity};
 use crate::model::results::warning::{Code, SlotLimit};
 use crate::model::server::SettingNames;
 
-/// Preemptions are put down to the KV cache only if this share of it was in use.
+/// Preemptions are attributed to the KV cache only if at least this share of the cache was in use.
 const KV_USAGE_THAT_PREEMPTS: f64 = 0.8;
 
-/// One part of a request's time is called the largest only if it leads by this share of the whole.
-const CLEAR_LEAD: f64 = 0.02;
-/// A queue of this share of the time may be a limit that did not show, unless prefill explains it.
+/// A part of a request's time is the largest only if it exceeds the next part by this share of the whole
+/// time.
+const CLEAR_DIFFERENCE: f64 = 0.02;
+/// A queue time of this share of the whole time may come from an undetected limit, unless prefill explains
+/// it.
 const NOTABLE_QUEUE: f64 = 0.1;
 
-/// With fewer streams than this, decoding goes at the model's own speed, and nothing holds it back.
-const FEWEST_TO_LOAD: u64 = 4;
+/// With fewer streams than this, decoding runs at the model's single-stream speed, and is not a bottleneck.
+const FEWEST_STREAMS_FOR_LOAD: u64 = 4;
 
-/// An advised limit on the tokens of a step is a multiple of this.
+/// A recommended limit on the tokens per step is a multiple of this number.
 const ROUND_CHUNK: u64 = 32;
 
-/// A limit that was reached, or else the largest part of a request's time. `most_running` is the
-/// ceiling on running requests that its streams show.
+/// The cell's bottleneck: a limit that was reached, or else the largest part of a request's time.
+/// `most_running` is the limit on running requests that was inferred from the cell's streams.
 pub fn find(cell: &CellResult, most_running: Option<u64>) -> Option<Bottleneck> {
     client(cell)
         .or_else(|| kv_cache(cell.server.metrics.as_ref()?))
@@ -53,7 +55,8 @@ fn kv_cache(metrics: &EngineReport) -> Option<Bottleneck> {
     })
 }
 
-/// Requests queue although the server has free slots, and it does not say how full its cache is.
+/// Detects requests that queue although the server has free slots, on a server that does not report its KV
+/// cache usage.
 fn unseen_kv_cache(cell: &CellResult, most_running: u64) -> Option<Bottleneck> {
     let slots = cell.server.identity.slots.filter(|&slots| has_free_slots(slots, most_running))?;
     let metrics = cell.server.metrics.as_ref();
@@ -92,7 +95,8 @@ fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
         return None;
     }
     let time = cell.time_spent?;
-    // Behind a limit the queue is not for prefill, and `slots` has found it to be less than the stalls.
+    // With a slot limit, the queue is not caused by prefill, and `slots` has found it shorter than the
+    // stalls.
     let for_prefill = match cell.server.slot_limit {
         Some(_) => time.prefill_ms?,
         None if has_unexplained_queue(cell, time) => return None,
@@ -100,14 +104,14 @@ fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
     };
     let mut parts = [
         (Cause::Prefill, time.share(for_prefill)),
-        // Where stalls cannot be told, either of these may be all of the decoding.
+        // If the stalls are unknown, either of these two parts may be the whole decoding time.
         (Cause::Stall, time.share(time.stalled_ms.unwrap_or(time.decoding_ms))),
         (Cause::Decode, time.share(time.clean_ms.unwrap_or(time.decoding_ms))),
     ];
     parts.sort_by(|(_, a), (_, b)| b.total_cmp(a));
     let [(cause, share), (_, next), _] = parts;
-    let is_unloaded = cause == Cause::Decode && cell.server.most_streams < FEWEST_TO_LOAD;
-    if share - next < CLEAR_LEAD || is_unloaded {
+    let is_unloaded = cause == Cause::Decode && cell.server.most_streams < FEWEST_STREAMS_FOR_LOAD;
+    if share - next < CLEAR_DIFFERENCE || is_unloaded {
         return None;
     }
     let SettingNames { slots, chunk, .. } = cell.server.identity.kind.settings.clone();
@@ -129,7 +133,8 @@ fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
     })
 }
 
-/// A step has a token for each stream, and with this limit half as many prompt tokens as it has now.
+/// A limit on the tokens per step that allows one token for each stream, plus half of the current prompt
+/// tokens per step.
 fn shorter_chunk(cell: &CellResult, time: TimeSpent) -> Option<u64> {
     let tokens = cell.server.most_streams + (time.prompt_tokens_per_step? / 2.0) as u64;
     // vLLM refuses a limit on tokens that is below its limit on requests.
@@ -144,8 +149,8 @@ fn has_unexplained_queue(cell: &CellResult, time: TimeSpent) -> bool {
     time.share(unexplained) >= NOTABLE_QUEUE
 }
 
-/// The slot limit that this cell's requests queued behind: the one that the server states, the
-/// one that its streams show, or the one that its gauges show.
+/// The slot limit that this cell's requests queued behind. The limit is reported by the server, inferred from
+/// the streams, or inferred from the server's gauges.
 pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
     let metrics = cell.server.metrics.as_ref();
     let peak = cell.peak_in_flight?;
@@ -155,12 +160,11 @@ pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
     {
         return None;
     }
-    // An open loop may pass a limit for a moment without that mattering, and so may
-    // sessions that pause.
-    let comes_and_goes =
+    // An open loop, or sessions that pause, can exceed a limit briefly without any effect.
+    let load_fluctuates =
         cell.settings.load.is_open() || cell.settings.load.session_slots().is_some();
-    let in_flight = if comes_and_goes { cell.figures.mean_in_flight()? } else { peak as f64 };
-    // Behind a balancer, one replica's word is less than what all of them run.
+    let in_flight = if load_fluctuates { cell.figures.mean_in_flight()? } else { peak as f64 };
+    // Behind a load balancer, the limit that one replica reports is less than the streams of all replicas.
     if let Some(stated) = cell.server.identity.slots
         && stated >= cell.server.most_streams
     {

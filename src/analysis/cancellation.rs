@@ -1,7 +1,7 @@
-//! Whether the server stopped work on the requests that `--cancel` hung up on.
+//! Whether the server stopped work on the requests that `--cancel` cancelled.
 //!
-//! A reply that is hung up on has a **remainder**: the tokens that it had still to come. The server's
-//! own count of tokens shows whether it made them. Without that count, nothing does.
+//! A cancelled reply has a **remainder**: the tokens that it had not yet delivered. The server's own token
+//! counter shows whether the server generated the remainders. There is no other evidence.
 
 use super::timeline::{Ending, RequestTiming, Timeline};
 
@@ -9,28 +9,30 @@ use crate::model::results::cancellation::{Cancellation, Evidence};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
 
-/// A server that made up to this share of the remainders stopped, a few steps late...
-const STOPPED: f64 = 0.25;
-/// ...and one that made this share did not.
-const WENT_ON: f64 = 0.6;
-/// One that stops may yet make this many tokens of each, in the steps that it had begun.
+/// A server that generated at most this share of the remainders stopped the requests, a few steps late.
+const STOPPED_SHARE: f64 = 0.25;
+/// A server that generated at least this share of the remainders did not stop the requests.
+const CONTINUED_SHARE: f64 = 0.6;
+/// A server that stops a request may still generate this many tokens for it, in steps that had already begun.
 const LATE_TOKENS: f64 = 8.0;
 
-/// A server that read more than this many times our prompts read some for someone else.
-const MOST_INPUT_OVER_OURS: f64 = 1.01;
+/// If the server counted more than this multiple of the client's prompt tokens, it also served another
+/// client.
+const MOST_INPUT_OVER_CLIENT: f64 = 1.01;
 
-/// Requests that failed or were cut off may have had up to this share of the remainders made for them.
+/// There is no finding if the remainders of failed and cut-off requests reach this share of the cancelled
+/// remainders.
 const MOST_UNACCOUNTED: f64 = 0.2;
-/// A count below this share of the tokens that were received is of only some replicas.
+/// A counter below this share of the received tokens covers only some of the replicas.
 const LEAST_COUNTED: f64 = 0.98;
 
 struct Replies<'a> {
     timeline: &'a Timeline,
-    /// The length of a reply that ends by itself. None if they all reach their limits.
+    /// The mean length of a reply that is not cancelled. None if every such reply reaches its token limit.
     natural_length: Option<f64>,
 }
 
-/// Whether the work was freed, and what shows it.
+/// Whether the server stopped the work, and the evidence.
 type Finding = (Option<bool>, Evidence);
 
 /// None without `--cancel`.
@@ -50,8 +52,8 @@ pub fn of(cell: &CellResult, timeline: &Timeline) -> Option<Cancellation> {
 }
 
 impl Replies<'_> {
-    /// vLLM counts each token as it is made, and llama.cpp a reply's when it reaches its end. Either
-    /// way, a remainder that was made is counted.
+    /// vLLM counts each token when it is generated, and llama.cpp counts a reply's tokens when the reply
+    /// ends. In both cases, the counter includes a remainder that was generated.
     fn by_counters(&self, cell: &CellResult) -> Option<Finding> {
         let metrics = cell.server.metrics.as_ref()?;
         let counted = metrics.output_tokens?;
@@ -64,12 +66,12 @@ impl Replies<'_> {
                 _ => unaccounted += remainder(timing, self.natural_length),
             }
         }
-        let is_ours_alone = !metrics.served_others() && !metrics.was_busy_before;
-        let is_whole = !metrics.counters_reset
+        let has_no_other_traffic = !metrics.served_others() && !metrics.was_busy_before;
+        let is_complete = !metrics.counters_reset
             && counted + metrics.rounding >= LEAST_COUNTED * metrics.client_output_tokens as f64
             && cell.figures.replies.estimated == 0;
-        if !is_ours_alone
-            || !is_whole
+        if !has_no_other_traffic
+            || !is_complete
             || unaccounted + metrics.rounding >= MOST_UNACCOUNTED * tokens_left
         {
             return None;
@@ -78,17 +80,18 @@ impl Replies<'_> {
         let cancellations =
             self.timeline.timings.iter().filter(|it| it.ending == Ending::Cancelled).count();
         let freed = match tokens_made / tokens_left {
-            ..=STOPPED => Some(true),
-            _ if metrics.input_tokens > Some(MOST_INPUT_OVER_OURS * self.most_input()) => {
+            ..=STOPPED_SHARE => Some(true),
+            _ if metrics.input_tokens > Some(MOST_INPUT_OVER_CLIENT * self.most_input()) => {
                 return None;
             }
-            WENT_ON.. if tokens_made > LATE_TOKENS * cancellations as f64 => Some(false),
+            CONTINUED_SHARE.. if tokens_made > LATE_TOKENS * cancellations as f64 => Some(false),
             _ => None,
         };
         Some((freed, Evidence::Metrics { tokens_left, tokens_made }))
     }
 
-    /// A prompt that no reply counted is taken to be as long as the longest.
+    /// An upper bound on the client's prompt tokens. A prompt without a token count is assumed to be as long
+    /// as the longest prompt.
     fn most_input(&self) -> f64 {
         let lengths = || self.timeline.timings.iter().map(|timing| f64::from(timing.input));
         let longest = lengths().fold(0.0, f64::max);

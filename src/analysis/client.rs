@@ -1,4 +1,4 @@
-//! The client's account of itself, and whether it got into the figures.
+//! The client's measurements of itself, and whether the client distorted the figures.
 
 use super::pooled::Pooled;
 use crate::model::account::{Account, PoolAccount, WorkerAccount};
@@ -11,31 +11,33 @@ use crate::model::results::distribution::ratio;
 use crate::model::results::warning::ClientSymptom;
 use crate::model::time::{ms_of_micros, seconds_of_micros};
 
-/// A worker that uses more of a core than this has no room for a burst.
+/// A worker that uses more than this share of a core has no spare capacity for a burst.
 pub const BUSIEST_THREAD: f64 = 0.9;
 
-/// A late event makes one gap too long and the next too short, so this share of them reaches p99.
-/// The count keeps one hiccup of the host's from condemning a small cell.
+/// A late event makes one gap too long and the next gap too short, so this share of late events affects the
+/// p99. The minimum count prevents one short delay on the host from raising a warning for a small cell.
 const LATE_EVENTS: Threshold = Threshold { share: 0.004, count: 20, share_alone: 0.1 };
 const LATE_FIRST_EVENTS: Threshold = Threshold { share: 0.01, count: 10, share_alone: 0.5 };
 
-/// Late sends distort an open loop's arrivals, once their p95 passes both of these.
+/// Late sends distort an open loop's arrivals if the p95 send lag exceeds both of these thresholds.
 const OPEN_LAG_MS: f64 = 10.0;
 const OPEN_LAG_SHARE_OF_TTFT: f64 = 0.1;
-/// In a closed loop they leave slots idle, which counts once their mean passes both of these.
+/// In a closed loop, late sends leave slots idle. This matters if the mean send lag exceeds both of these
+/// thresholds.
 const CLOSED_LAG_MS: f64 = 2.0;
 const CLOSED_LAG_SHARE_OF_E2E: f64 = 0.05;
 
-/// Waits in the middle of uploads count once their p99 passes both of these.
+/// Waits in the middle of uploads matter if their p99 exceeds both of these thresholds.
 const UPLOAD_WAIT_MS: f64 = 1.0;
 const UPLOAD_WAIT_SHARE_OF_TTFT: f64 = 0.05;
 
-/// A worker may be away from its sockets for this share of the time...
+/// A worker may leave its sockets unpolled for this share of the time.
 const MOST_TIME_AWAY: f64 = 0.05;
-/// ...and for longer, if kernel stamps time its reads and no more than this share are merged.
+/// A worker may exceed `MOST_TIME_AWAY` if its reads have kernel timestamps and at most this share of them is
+/// merged.
 const MOST_MERGED_READS: f64 = 0.02;
 
-/// Passed by a share that is also a large enough count, or by a larger share whatever the count.
+/// A threshold that is reached by `share` together with `count`, or by `share_alone` with any count.
 struct Threshold {
     share: f64,
     count: u64,
@@ -43,7 +45,7 @@ struct Threshold {
 }
 
 impl Threshold {
-    /// The share, if it passes.
+    /// Returns the share if it reaches the threshold.
     fn passed_by(&self, count: u64, share: Option<f64>) -> Option<f64> {
         let least = if count >= self.count { self.share } else { self.share_alone };
         share.filter(|&share| share >= least)
@@ -72,8 +74,8 @@ impl ClientTally {
             self.send_lag.add(sent.saturating_sub(record.ready_us), 1);
             self.upload_wait.add(reads.upload_wait_us, 1);
         }
-        let has_a_stamped_read = reads.count > reads.unstamped;
-        if has_a_stamped_read {
+        let has_a_kernel_timestamp = reads.count > reads.unstamped;
+        if has_a_kernel_timestamp {
             self.read_lag.add(reads.worst_lag_us, 1);
         }
         self.reads += u64::from(reads.count);
@@ -124,7 +126,7 @@ impl ClientTally {
     }
 }
 
-/// Adds what the engine knew of its threads and connections.
+/// Adds the load engine's statistics of its threads and connections to the report.
 fn with_account(report: ClientReport, account: &Account) -> ClientReport {
     let worst_share = |time: fn(&WorkerAccount) -> u64| {
         ratio(account.workers.iter().map(time).max()? as f64, account.wall_us as f64)
@@ -152,7 +154,7 @@ fn with_account(report: ClientReport, account: &Account) -> ClientReport {
     }
 }
 
-/// In seconds, for the worker that lost most time to them.
+/// The length of each pause in seconds, for the worker with the most paused time.
 fn pauses_of_worst_worker(account: &Account) -> Vec<f64> {
     let time_lost =
         |worker: &&WorkerAccount| worker.pauses_us.iter().copied().map(u128::from).sum::<u128>();
@@ -224,7 +226,7 @@ mod tests {
     use super::*;
     use crate::model::record::Reads;
 
-    /// The evidence from 100 requests of 64 tokens, of which so many were read like this.
+    /// The symptom for 100 requests of 64 tokens, of which the first `requests` have these `reads`.
     fn evidence(requests: usize, reads: Reads) -> Option<ClientSymptom> {
         let mut tally = ClientTally::default();
         for index in 0..100 {

@@ -1,5 +1,5 @@
-//! What the engine's own metrics say of a cell. Counters cover all of it, warm-up too, since
-//! some engines add to them only when a request ends.
+//! A cell's figures from the engine's own metrics. Counters cover the whole cell, including the warm-up,
+//! because some engines update them only when a request ends.
 
 use crate::model::cell::tensor_parallel;
 use crate::model::folder::CellFile;
@@ -12,10 +12,10 @@ use std::ops::RangeInclusive;
 
 const GB_PER_GIB: f64 = 1.073_741_824;
 
-/// A queue in fewer readings than this, or in less than half of them, may have been a passing one.
+/// A queue may be temporary if it appears in fewer readings than this, or in less than half of the readings.
 const FEWEST_QUEUED: usize = 3;
-/// A batch at its limit is this full, allowing for requests that have just ended.
-const FULL: f64 = 0.95;
+/// A batch at its limit is at least this full on average. The rest allows for requests that have just ended.
+const FULL_BATCH_SHARE: f64 = 0.95;
 
 /// vLLM's name for the source of the tokens that a prefill worker sent.
 const FROM_A_PEER: &str = "p2p";
@@ -23,15 +23,15 @@ const FROM_A_PEER: &str = "p2p";
 /// A counter that is printed to six digits may be off by this share.
 const ROUNDING: f64 = 1e-5;
 
-/// All the requests of a cell, as its counters should have seen them.
+/// Totals over all the requests of a cell, for comparison with the engine's counters.
 #[derive(Clone, Copy, Default)]
 pub struct ClientTotals {
-    /// Those that succeeded.
+    /// The number of requests that succeeded.
     pub requests: u64,
-    /// Those that were hung up on after their prefill.
+    /// The number of requests that were cancelled after their prefill.
     pub cancelled: u64,
     pub output_tokens: u64,
-    /// The most that their output can have been, counting unfinished requests in full.
+    /// An upper bound on the output tokens, which counts unfinished requests at their full length.
     pub output_limit: f64,
 }
 
@@ -39,7 +39,7 @@ pub struct ClientTotals {
 #[derive(Default)]
 struct Rises {
     amounts: EngineReading,
-    /// Some counter started again from zero.
+    /// Whether any counter restarted from zero.
     was_reset: bool,
 }
 
@@ -48,7 +48,7 @@ pub fn report(
     file: &CellFile,
     samples: &[Sample],
     window: &RangeInclusive<u64>,
-    ours: ClientTotals,
+    client: ClientTotals,
 ) -> Option<EngineReport> {
     let mut readings = samples.iter().filter_map(|sample| sample.engine.as_ref());
     let last = readings.next_back()?;
@@ -76,19 +76,19 @@ pub fn report(
             .as_ref()
             .is_some_and(|first| first.get(Quantity::RUNNING) > Some(0.0)),
         rounding: last.get(Quantity::OUTPUT).map_or(0.0, |total| total * ROUNDING),
-        ..of_counters(rises, ours, file.workload.shares_prefixes)
+        ..of_counters(rises, client, file.workload.shares_prefixes)
     })
 }
 
 /// The part of the report that comes from counters.
-fn of_counters(rises: Rises, ours: ClientTotals, shares_prefixes: bool) -> EngineReport {
+fn of_counters(rises: Rises, client: ClientTotals, shares_prefixes: bool) -> EngineReport {
     let rise = |name| rises.amounts.get(name);
     let over = |part, whole| ratio(rise(part)?, rise(whole)?);
     let mean_ms = |name, requests: u64| ratio(rise(name)? * 1e3, requests as f64);
     let timed_input = rise(Quantity::TIMED_INPUT);
     let prefills =
-        if timed_input.is_some() { ours.requests } else { ours.requests + ours.cancelled };
-    // Where no prompt shares a prefix, no offloaded cache can have supplied any.
+        if timed_input.is_some() { client.requests } else { client.requests + client.cancelled };
+    // If no prompts share a prefix, external tokens cannot have come from an offloaded cache.
     let external = rise(Quantity::EXTERNAL).filter(|_| !shares_prefixes);
     let transferred = external
         .or(rises.amounts.part(Quantity::CACHED_BY_TIER, FROM_A_PEER))
@@ -106,7 +106,7 @@ fn of_counters(rises: Rises, ours: ClientTotals, shares_prefixes: bool) -> Engin
         .filter(|&(tier, tokens)| tokens > 0.0 && tier != FROM_A_PEER);
     // Each request's first token comes from its prefill.
     let timed_output = rise(Quantity::TIMED_OUTPUT).or(rise(Quantity::OUTPUT));
-    let decoded = timed_output.map(|tokens| (tokens - ours.requests as f64).max(0.0));
+    let decoded = timed_output.map(|tokens| (tokens - client.requests as f64).max(0.0));
     EngineReport {
         cache_hit_rate,
         cached_tokens_by_tier: tiers.map(|(tier, tokens)| (tier.to_owned(), tokens)).collect(),
@@ -114,7 +114,7 @@ fn of_counters(rises: Rises, ours: ClientTotals, shares_prefixes: bool) -> Engin
         preemptions: rise(Quantity::PREEMPTIONS),
         queue_ms: over(Quantity::QUEUE_SECONDS, Quantity::QUEUED).map(|seconds| seconds * 1e3),
         prefill_ms: mean_ms(Quantity::PREFILL_SECONDS, prefills),
-        decode_ms: mean_ms(Quantity::DECODE_SECONDS, ours.requests),
+        decode_ms: mean_ms(Quantity::DECODE_SECONDS, client.requests),
         prefill_tokens_per_s: timed_input
             .or(rise(Quantity::INPUT))
             .filter(|_| transferred.is_none())
@@ -123,10 +123,10 @@ fn of_counters(rises: Rises, ours: ClientTotals, shares_prefixes: bool) -> Engin
             .and_then(|tokens| ratio(tokens, rise(Quantity::DECODE_SECONDS)?)),
         input_tokens: rise(Quantity::INPUT),
         output_tokens: rise(Quantity::OUTPUT),
-        client_output_tokens: ours.output_tokens,
-        // A prefill worker makes one token of its own for each request.
-        client_output_limit: ours.output_limit
-            + transferred.map_or(0.0, |_| (ours.requests + ours.cancelled) as f64),
+        client_output_tokens: client.output_tokens,
+        // A prefill worker generates one token of its own for each request.
+        client_output_limit: client.output_limit
+            + transferred.map_or(0.0, |_| (client.requests + client.cancelled) as f64),
         counters_reset: rises.was_reset,
         rises: rises.amounts,
         ..EngineReport::default()
@@ -138,12 +138,12 @@ impl Rises {
         let mut rises = Self::default();
         let mut latest = BTreeMap::new();
         let readings = samples.iter().filter_map(|sample| sample.engine.as_ref());
-        for (place, reading) in readings.enumerate() {
+        for (index, reading) in readings.enumerate() {
             for (name, &value) in reading.counters() {
                 match latest.insert(name, value) {
                     Some(before) => rises.add(name, before, value),
                     // A counter that appears later began at zero.
-                    None if place > 0 => rises.add(name, 0.0, value),
+                    None if index > 0 => rises.add(name, 0.0, value),
                     None => {}
                 }
             }
@@ -162,8 +162,8 @@ impl Rises {
     }
 }
 
-/// The size of the KV cache on all the server's GPUs. Engines tell it for one GPU: their metrics once
-/// for each replica, which a reading adds up, and their logs once.
+/// The size of the KV cache, summed over all the server's GPUs. Engines report the size for one GPU. Their
+/// metrics report it once per replica, and a reading is the sum over the replicas. Their logs report it once.
 fn kv_gib(file: &CellFile, reading: &EngineReading) -> Option<f64> {
     let Ranks { gpus, replicas } = ranks(file)?;
     match reading.get(Quantity::KV_GIB) {
@@ -172,8 +172,8 @@ fn kv_gib(file: &CellFile, reading: &EngineReading) -> Option<f64> {
     }
 }
 
-/// By the server's word, its log's or a label's. With none of these it is taken to have one GPU,
-/// unless several were seen at work: then nothing tells how it is spread over them.
+/// The server's GPUs and replicas, from the server itself, its log or a label. Without any of these, one GPU
+/// is assumed. None if there is no source and several GPUs were in use, because the layout is then unknown.
 fn ranks(file: &CellFile) -> Option<Ranks> {
     let logged = file.launch.as_ref().and_then(|launch| launch.ranks);
     let labelled = tensor_parallel(&file.settings.labels)
@@ -184,7 +184,8 @@ fn ranks(file: &CellFile) -> Option<Ranks> {
     file.server.ranks.or(logged).or(labelled).or(assumed)
 }
 
-/// Only readings with a queue count, since the batch empties as the cell drains.
+/// The number of running requests while other requests waited. Only readings with a queue count, because the
+/// batch empties as the cell drains.
 fn full_batch(readings: &[&EngineReading], running: Option<Gauge>) -> Option<u64> {
     let most = running?.max;
     let queued: Vec<f64> = readings
@@ -192,9 +193,9 @@ fn full_batch(readings: &[&EngineReading], running: Option<Gauge>) -> Option<u64
         .filter(|reading| reading.get(Quantity::WAITING) >= Some(1.0))
         .filter_map(|reading| reading.get(Quantity::RUNNING))
         .collect();
-    let queue_stood = queued.len() >= FEWEST_QUEUED.max(readings.len() / 2);
-    let was_full = most > 0.0 && Gauge::of(queued.into_iter())?.mean >= FULL * most;
-    (queue_stood && was_full).then_some(most as u64)
+    let queue_persisted = queued.len() >= FEWEST_QUEUED.max(readings.len() / 2);
+    let was_full = most > 0.0 && Gauge::of(queued.into_iter())?.mean >= FULL_BATCH_SHARE * most;
+    (queue_persisted && was_full).then_some(most as u64)
 }
 
 #[cfg(test)]
@@ -203,7 +204,7 @@ mod tests {
     use crate::model::gpu::{Device, Inventory};
     use crate::model::launch::Started;
 
-    /// Each pair is the requests running and waiting, a second after the one before.
+    /// Each pair is the number of running and of waiting requests. The pairs are one second apart.
     fn batch_shown_by(gauges: &[(u8, u8)]) -> Option<u64> {
         let mut samples = Vec::new();
         for (second, &(running, waiting)) in (1..).zip(gauges) {
@@ -224,12 +225,12 @@ mod tests {
             };
             let samples = [sample(0, total_before), sample(1, total_before + 1000.0)];
             let file = CellFile { counters_whole: true, ..CellFile::default() };
-            let ours =
+            let client =
                 ClientTotals { requests: 1, output_tokens: 100, output_limit: 100.0, cancelled: 0 };
-            report(&file, &samples, &(0..=1), ours).unwrap().served_others()
+            report(&file, &samples, &(0..=1), client).unwrap().served_others()
         };
         assert!(served_others(5000.0));
-        // This moves in steps of a thousand.
+        // With six digits, a counter of this size changes in steps of a thousand.
         assert!(!served_others(5e8));
     }
 

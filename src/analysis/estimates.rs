@@ -1,4 +1,4 @@
-//! From a cell's requests to its estimates. The stop rule asks the same code about a running cell.
+//! Computes a cell's estimates from its requests. The stop rule uses the same code for a running cell.
 
 use super::blocks::{Blocks, Steady};
 use super::timeline::{Delivery, RequestTiming, Timeline};
@@ -16,7 +16,7 @@ use crate::stats::policy::{FEWEST_BLOCKS, LEAST_MARGIN, SLOW_SHARE};
 use crate::stats::quantile::{self, Sample};
 use itertools::Itertools;
 
-/// `risk` is that of the verdicts.
+/// `risk` is the probability of error that is allowed for the verdicts.
 pub fn of(timeline: &Timeline, load: &Load, objectives: &[Objective], risk: Risk) -> Estimates {
     let steady = Steady::new(timeline, load);
     let sustained = load.is_open().then(|| sustained::judge(timeline, load, steady.as_ref(), risk));
@@ -37,13 +37,13 @@ pub fn of(timeline: &Timeline, load: &Load, objectives: &[Objective], risk: Risk
     }
     estimates.slo = slo::report(objectives, timeline, load, steady.as_ref(), risk);
     if let (Some(slo), Some(sustained)) = (&mut estimates.slo, sustained) {
-        // Under a load that the server cannot keep up with, any latency is only a matter of time.
+        // If the server cannot keep up with the load, the latency will eventually exceed any limit.
         slo.amend(|met| met.and(sustained.verdict));
     }
     estimates
 }
 
-/// The logarithm of the median of a figure that a cell's requests have, in the order sent.
+/// The logarithm of the median of a per-request figure. `values` must be in the order sent.
 ///
 /// Requests that ran at the same time do not show the noise that they shared. So in a cell of only a few
 /// turnovers, the error of the server's speed is added.
@@ -73,7 +73,7 @@ fn add_throughput(
     let keeps_up = estimates.sustained.is_some_and(|it| it.verdict != Verdict::No && it.seems_so);
     let offered = if keeps_up { sustained::offered_rate(timeline, load) } else { None };
     let throughput = match offered {
-        // Such a server gives what it is offered, so what is uncertain is the mean length of a reply.
+        // A server that keeps up delivers the offered rate, so only the mean reply length is uncertain.
         Some(offered) => {
             let by_lengths =
                 length.margin().map(|margin| Mean::with_margin(0.0, margin / length.value));
@@ -95,13 +95,14 @@ fn add_throughput(
         output_tokens_per_s: blocks.throughput,
     });
     let throughput = throughput.at(blocks.throughput.ln()).scaled(skew_factor(&lengths));
-    // The window may hold one pause more or fewer than its share.
+    // The window may contain one pause more or one pause fewer than the long-run average.
     let least_margin = LEAST_MARGIN.max(estimates.pauses.longest_s / duration_s);
     estimates.throughput = Some(throughput.at_least(least_margin));
     estimates.shared_error = Some(by_blocks.at(0.0));
     estimates.turnovers =
         if steady.is_regular { f64::INFINITY } else { duration_s / steady.turnover };
-    // In a cell of a given length, blocks shorter than a turnover show its start and its drain.
+    // In a cell with a fixed length, blocks shorter than a turnover would show the start and the drain as
+    // drift.
     if !load.is_open() && (timeline.ends_itself || blocks.turnover <= 1.0) {
         estimates.drift = drift(blocks, timeline, load, estimates.pauses);
     }
@@ -134,7 +135,8 @@ fn drift(blocks: &Blocks, timeline: &Timeline, load: &Load, pauses: Pauses) -> O
     Some(Drift { change, during, has_slower_steps })
 }
 
-/// The step time of the quickest of these requests, which the lengths, stalls and a slow replica hardly move.
+/// The step time of the fastest of these requests. Lengths, stalls and a slow replica have little effect on
+/// this time.
 fn quick_step<'a>(requests: impl Iterator<Item = &'a RequestTiming>) -> Option<f64> {
     let step = |timing: &RequestTiming| match timing.delivery {
         Delivery::Streamed => Some(timing.usual_gap.into()).filter(|&step| step > 0.0),

@@ -1,4 +1,5 @@
-//! What must be known of all a cell's records before any can be counted: the first pass over them.
+//! The first pass over a cell's records. It collects the facts that must be known before any record can be
+//! counted.
 
 use super::engine::ClientTotals;
 use crate::model::folder::CellFile;
@@ -6,26 +7,28 @@ use crate::model::record::{Phase, Record, Status};
 use crate::model::results::distribution::ratio;
 use std::ops::RangeInclusive;
 
-/// A request that was hung up on may go this many times as fast as before, as the batch empties.
-const RUNNING_ON: f64 = 4.0;
+/// After a request is cancelled, the server may generate its tokens this many times as fast, because the
+/// batch empties.
+const SPEEDUP_AFTER_CANCEL: f64 = 4.0;
 
 #[derive(Default)]
 pub struct FirstPass {
-    /// Of measured requests.
+    /// The first send of any measured request.
     first_send: Option<u64>,
+    /// The last end of any measured request.
     last_end: u64,
     /// The last end of any request.
     pub end: u64,
     pub totals: ClientTotals,
-    /// Of measured requests that succeeded.
+    /// This field and the next two are sums over the measured requests that succeeded.
     tokens: f64,
     events: f64,
     decoding_us: f64,
     /// Some reply showed that the chat template ends inside a think tag.
     replies_begin_thinking: bool,
     freed_after_us: Option<u64>,
-    /// Whether any request says how much of its prompt an earlier prompt had.
-    pub tells_reuse: bool,
+    /// Whether any record says how much of its prompt was in an earlier prompt.
+    pub has_reuse_counts: bool,
 }
 
 impl FirstPass {
@@ -34,7 +37,7 @@ impl FirstPass {
     }
 
     pub fn add(&mut self, record: &Record) {
-        self.tells_reuse |= record.requested.reusable_tokens.is_some();
+        self.has_reuse_counts |= record.requested.reusable_tokens.is_some();
         let Some(sent) = record.sent_us else { return };
         let tokens = record.output_tokens.unwrap_or(0);
         self.end = self.end.max(record.ended_us);
@@ -48,7 +51,7 @@ impl FirstPass {
         } else {
             let was_cancelled =
                 record.phase == Phase::Cooldown || record.status == Status::Cancelled;
-            self.totals.output_limit += self.most_made_for(record);
+            self.totals.output_limit += self.most_generated_for(record);
             self.totals.cancelled += u64::from(was_cancelled && !record.events_us.is_empty());
         }
         if record.phase == Phase::Measure {
@@ -62,13 +65,14 @@ impl FirstPass {
         }
     }
 
-    /// The most tokens that the server can have made for a request that did not finish.
-    fn most_made_for(&self, record: &Record) -> f64 {
+    /// The most tokens that the server can have generated for a request that did not finish.
+    fn most_generated_for(&self, record: &Record) -> f64 {
         let limit = record.requested.output_tokens.map_or(f64::INFINITY, f64::from);
         let Some(freed_after_us) = self.freed_after_us else { return limit };
-        // Requests that were hung up on are recorded last, after those that give the pace.
+        // Cancelled requests are recorded last, after the requests that give the token rate.
         let Some(tokens_per_us) = ratio(self.tokens, self.decoding_us) else { return limit };
-        let unseen = RUNNING_ON * tokens_per_us * freed_after_us as f64 + self.tokens_per_event();
+        let unseen =
+            SPEEDUP_AFTER_CANCEL * tokens_per_us * freed_after_us as f64 + self.tokens_per_event();
         if record.status == Status::CutOff {
             let events = record.events_us.len() as f64;
             limit.min(
@@ -79,8 +83,8 @@ impl FirstPass {
         }
     }
 
-    /// Where replies begin inside a think tag, one that was stopped before it closed the tag is all
-    /// reasoning. By itself it has no tag, and looks like an answer.
+    /// Marks a reply as all reasoning if replies begin inside a think tag, and this reply was stopped before
+    /// it closed the tag. Such a reply contains no tag, so on its own it looks like an answer.
     pub fn correct(&self, record: &mut Record) {
         let was_stopped = record.reached_its_limit() || record.status == Status::CutOff;
         let showed_reasoning = record.think_tag_unopened || record.reasoning_tokens > Some(0);
@@ -94,7 +98,7 @@ impl FirstPass {
         ratio(self.tokens, self.events).unwrap_or(1.0)
     }
 
-    /// From the first measured request's send to the last one's end.
+    /// The period from the first measured send to the end of the last measured request, in microseconds.
     pub fn measured(&self) -> RangeInclusive<u64> {
         self.first_send.unwrap_or(self.last_end)..=self.last_end
     }

@@ -8,7 +8,8 @@ use itertools::Itertools;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-/// The bits of NVML's mask that slow a GPU down. The others, such as being idle, are no fault.
+/// The bits of NVML's throttle mask that slow a GPU down. The other bits, such as idle, do not indicate a
+/// problem.
 const THROTTLE_REASONS: [(u64, &str); 5] = [
     (0x4, POWER_CAP),
     (0x8, "hardware_slowdown"),
@@ -18,19 +19,20 @@ const THROTTLE_REASONS: [(u64, &str); 5] = [
 ];
 const POWER_CAP: &str = "power_cap";
 
-/// A driver or a desktop holds less memory than this, and a model more.
+/// A driver or a desktop uses less GPU memory than this, and a model uses more.
 const EMPTY_GB: f64 = 1.0;
 /// A GPU whose utilisation never reaches this percentage does no inference.
 const IDLE_PERCENT: f64 = 5.0;
 
-/// A GPU was held back if this share of its readings had a reason for it.
+/// A GPU was throttled if at least this share of its readings had a throttle reason.
 const THROTTLED_SHARE: f64 = 0.1;
-/// A busy GPU is often at its power cap, so that counts only in this share of the readings...
+/// A busy GPU is often at its power cap, so the cap counts only if it appears in this share of the readings.
 const POWER_CAPPED_SHARE: f64 = 0.5;
-/// ...and only if it pulled the mean clock below this share of the highest.
+/// The power cap also counts only if the mean clock is below this share of the highest clock.
 const SLOWED_CLOCK: f64 = 0.9;
 
-/// An energy counter's rate stands for a window of up to this many times the span that it covers.
+/// An energy counter's rate is extrapolated to a window of at most this multiple of the time that its
+/// readings cover.
 const MOST_EXTRAPOLATION: f64 = 3.0;
 
 /// A value, and when it was read.
@@ -40,20 +42,21 @@ struct Timed<T> {
     value: T,
 }
 
-/// Why a GPU was held back, and for what share of the time.
+/// Why a GPU was throttled, and for what share of the time.
 pub struct Throttling {
     pub reason: &'static str,
     pub share: f64,
 }
 
-/// `tokens` are all those that arrived in the window.
+/// `tokens` is the number of tokens that arrived within the window.
 pub fn report(
     inventory: &Inventory,
     samples: &[Sample],
     window: &RangeInclusive<u64>,
     tokens: f64,
 ) -> GpuReport {
-    // An exporter that is silent says nothing about its GPUs, as a driver would.
+    // A blank sample from an exporter means only that the exporter did not answer. A blank sample from a
+    // driver is evidence about the GPUs.
     let (missed, answered): (Vec<&Sample>, Vec<&Sample>) = samples
         .iter()
         .filter(|sample| window.contains(&sample.at_us) && !sample.gpus.is_empty())
@@ -92,10 +95,10 @@ pub fn report(
     }
 }
 
-/// Keeps only the GPUs that may be the server's, and their readings. Of a whole host's, those that
-/// stayed empty and idle are not. That is judged here, and not when they are first listed, because
-/// an exporter's page can be older than the server.
-pub fn keep_the_servers(inventory: &mut Inventory, samples: &mut [Sample]) {
+/// Keeps only the GPUs that may belong to the server, and their readings. If the inventory lists the whole
+/// host, GPUs that stayed empty and idle are removed. This is decided here, and not when the GPUs are first
+/// listed, because an exporter's page can be older than the server.
+pub fn retain_server_gpus(inventory: &mut Inventory, samples: &mut [Sample]) {
     if inventory.whole_host && !inventory.devices.iter().all(|gpu| is_unused(gpu, samples)) {
         inventory.devices.retain(|gpu| !is_unused(gpu, samples));
     }
@@ -104,8 +107,8 @@ pub fn keep_the_servers(inventory: &mut Inventory, samples: &mut [Sample]) {
     }
 }
 
-/// The first reason that held the GPU back enough to matter.
-pub fn held_back(gpu: &DeviceReport) -> Option<Throttling> {
+/// The first throttle reason that slowed the GPU enough to matter.
+pub fn throttling_of(gpu: &DeviceReport) -> Option<Throttling> {
     let slowed = gpu.sm_clock_mhz.is_some_and(|clock| clock.mean < SLOWED_CLOCK * clock.max);
     for (&reason, &share) in &gpu.throttled {
         let matters = match reason {
@@ -168,7 +171,7 @@ fn device_report(device: &Device, samples: &[&Sample], seconds: f64) -> DeviceRe
     }
 }
 
-/// For each reason that was seen, the share of the readings that had it.
+/// For each throttle reason that occurred, the share of the readings that had it.
 fn throttled_shares(readings: &[Timed<&GpuReading>]) -> BTreeMap<&'static str, f64> {
     let masks: Vec<u64> = readings.iter().filter_map(|reading| reading.value.throttle).collect();
     let mut shares = BTreeMap::new();
@@ -181,8 +184,9 @@ fn throttled_shares(readings: &[Timed<&GpuReading>]) -> BTreeMap<&'static str, f
     shares
 }
 
-/// The counter's rate between the first and last time that it was seen to move, over the whole
-/// window. An exporter repeats a stale value for seconds, so its other readings mean nothing.
+/// The energy over the whole window, in joules. It is extrapolated from the counter's rate between its first
+/// change and its last change. An exporter repeats a stale value for seconds, so the other readings are
+/// ignored.
 fn energy(readings: &[Timed<&GpuReading>], seconds: f64) -> Option<f64> {
     let joules: Vec<Timed<f64>> = readings
         .iter()

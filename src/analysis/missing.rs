@@ -5,7 +5,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::missing::Missing;
 use std::collections::BTreeMap;
 
-/// By the name of each figure in `results.json`.
+/// The reason for each missing figure, by the figure's name in `results.json`.
 pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, Missing> {
     let mut missing = BTreeMap::new();
     let mut explain = |name, reason| {
@@ -14,7 +14,7 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, Missing> {
     };
     let no_decoding = why_decoding_is_unseen(cell);
     let of_metrics = [
-        // Every request that succeeded has one.
+        // Every request that succeeded has an E2E.
         (&E2E, Missing::NoSuccess),
         (&TTFT, no_decoding),
         (&TPOT, no_decoding),

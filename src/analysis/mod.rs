@@ -1,4 +1,4 @@
-//! One cell's records to its figures and warnings. Only `saved` touches the disk.
+//! Computes a cell's figures and warnings from its records. Only `saved` reads or writes the results folder.
 
 pub mod accuracy;
 mod blocks;
@@ -53,9 +53,8 @@ use slots::Streams;
 use stalls::Steps;
 use timeline::Timeline;
 
-/// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
-/// they never have to be in memory together. `keep` is given each as it was counted, with any
-/// correction.
+/// Analyses a cell. `records` is called twice, and must supply every record each time, so that the records
+/// never have to be in memory together. `keep` receives each record as it was counted, with any correction.
 pub fn cell(
     file: &CellFile,
     mut samples: Vec<Sample>,
@@ -66,7 +65,8 @@ pub fn cell(
 
     let mut first_pass = FirstPass::new(file);
     let mut timeline = Timeline::new(&file.settings.work, &file.goals.slo, file.purpose.is_some());
-    // A list that grows is copied, which would double its memory. A damaged count must not abort.
+    // Reserve now, because a list that grows is copied and needs twice the memory. A corrupt count must not
+    // abort.
     let _ = timeline.timings.try_reserve_exact(file.records as usize);
     records(&mut |record| {
         first_pass.add(&record);
@@ -75,7 +75,7 @@ pub fn cell(
 
     timeline.sort();
 
-    // These need much memory for a moment, so they come before the second pass takes its own.
+    // These two steps briefly need much memory, so they run before the second pass allocates its memory.
     let estimates = estimates::of(&timeline, &file.settings.load, &file.goals.slo, Risk::STATED);
     let streams =
         slots::streams(&timeline, file.account.as_ref().map(|account| account.peak_in_flight));
@@ -87,7 +87,7 @@ pub fn cell(
     records(&mut |mut record| {
         first_pass.correct(&mut record);
         steps.add(&record);
-        if first_pass.tells_reuse {
+        if first_pass.has_reuse_counts {
             uses.add(&record);
         }
         second_pass.add(&record);
@@ -103,7 +103,7 @@ pub fn cell(
     Ok(cell)
 }
 
-/// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
+/// Adds what follows from the figures: the warnings, the cell's validity, the verdicts and their causes.
 fn interpret(
     cell: &mut CellResult,
     timeline: &Timeline,
@@ -112,11 +112,11 @@ fn interpret(
     streams: Streams,
 ) {
     if !cell.client.pauses_s.is_empty() {
-        // The silences were the client's own.
+        // The client caused the silences, so they are not pauses of the server.
         estimates.pauses = Default::default();
     }
     if cell.purpose == Some(Purpose::Explore) {
-        // The cell is too short to tell a change of the server from its own start.
+        // The cell is too short to distinguish a change of the server from the start of the load.
         estimates.drift = None;
     }
     cell.steady = estimates.steady.clone();
@@ -134,7 +134,7 @@ fn interpret(
     cell.headline = Headline::of(cell);
     cell.warnings = warning::of_cell(cell);
     if cell.settings.work.depth > 0 && cell.warns(Code::CacheMisses) {
-        // The context may have been prefilled too, and then that is no speed at its depth.
+        // The server may also have prefilled the context, so the rate is not the prefill speed at this depth.
         cell.figures.phases.prefill_tokens_per_s = None;
     }
     cell.verdicts.validity = validity::of(cell, timeline);
@@ -149,8 +149,8 @@ fn interpret(
     cell.missing = missing::reasons(cell);
 }
 
-/// What the requests themselves did not tell may be in the engine's counters, unless those have
-/// someone else's requests in them too.
+/// Fills in figures that the replies did not report, from the engine's counters. The counters are not used if
+/// they include another client's requests.
 fn fill_from_counters(cell: &mut CellResult, requests: u64, uses: &Uses) {
     let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others());
     let by_counters = metrics.and_then(speculation::from_counters);

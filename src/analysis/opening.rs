@@ -1,7 +1,8 @@
-//! How far a closed loop's first requests get while the server is still taking in the others.
+//! How many tokens a closed loop's first requests generate while the server still prefills the other first
+//! requests.
 //!
-//! A server that prefills in chunks decodes meanwhile, and one that prefills whole prompts does not.
-//! The next level of a sweep allows for that, so that none of its first requests ends too soon.
+//! A server with chunked prefill decodes during this time, and a server that prefills whole prompts does not.
+//! The next level of a sweep allows for these tokens, so that none of its first requests ends too soon.
 
 use super::timeline::Timeline;
 use crate::model::load::Load;
@@ -10,13 +11,14 @@ use crate::model::results::distribution::ratio;
 use crate::model::time::seconds_of_micros;
 
 pub struct Opening {
-    /// The first token of each slot's first request, in order.
+    /// The time of the first token of each slot's first request, in ascending order.
     firsts: Vec<f64>,
-    /// When the last of those requests was planned.
+    /// The latest planned time of any slot's first request.
     last_planned: f64,
-    /// Summed over those that outlasted the opening: the tokens that each made in it after its
-    /// first, and the prompts that were taken in meanwhile.
+    /// The tokens generated during the opening, excluding first tokens. This is a sum over the requests that
+    /// outlasted the opening.
     tokens: f64,
+    /// The prompts that the server prefilled during those tokens, summed over the same requests.
     prompts: f64,
 }
 
@@ -47,7 +49,7 @@ impl Opening {
         self.prompts += (self.firsts.len() - self.firsts.partition_point(|&at| at <= first)) as f64;
     }
 
-    /// The tokens that a running request makes for each further prompt.
+    /// The tokens that a running request generates while the server prefills one more prompt.
     pub fn tokens_per_prompt(&self) -> Option<f64> {
         ratio(self.tokens, self.prompts)
     }

@@ -1,4 +1,4 @@
-//! Finding the times for which a server paused every stream.
+//! Finding the periods in which a server paused every stream.
 
 use super::timeline::{Delivery, Ending, RequestTiming, Timeline};
 use crate::model::results::distribution::{median, ratio};
@@ -7,27 +7,29 @@ use crate::model::stability::Pauses;
 use crate::stats::policy::{FEWEST_BLOCKS, PAUSE_FACTOR, SHORTEST_PAUSE, WATCH_SECONDS};
 use std::ops::Range;
 
-/// How long the server paused in a silence, if that is far longer than the work that it could be.
+/// The length of the pause within a silence, in seconds. None unless the silence is far longer than the
+/// `expected` work.
 pub fn pause_in(silence: f64, expected: f64) -> Option<f64> {
     (silence - expected >= SHORTEST_PAUSE && silence >= PAUSE_FACTOR * expected)
         .then_some(silence - expected)
 }
 
-/// The pauses of a cell, from its first token on.
+/// The pauses in a cell after its first token.
 pub fn find(timeline: &Timeline) -> Pauses {
     let mut served: Vec<&RequestTiming> =
         timeline.timings.iter().filter(|timing| timing.was_served()).collect();
     served.sort_by(|a, b| a.first.total_cmp(&b.first));
     let Some(work) = Work::new(&served) else { return Pauses::default() };
-    // While a cell runs, the tokens of requests that were sent later than these are not known yet.
+    // While a cell runs, the tokens of requests that were sent after the recorded requests are not known yet.
     let known_until = match timeline.was_kept_up {
         true => served.iter().map(|timing| timing.sent).fold(served[0].first, f64::max),
         false => served.iter().map(|timing| timing.last).fold(0.0, f64::max),
     };
     let mut pauses = Pauses { watched_s: known_until - served[0].first, ..Pauses::default() };
-    // For each place: the latest last token of the requests before it, and the earliest send from it on.
-    let streaming_until = running(served.iter().map(|timing| timing.last), f64::max);
-    let mut waiting_since = running(served.iter().rev().map(|timing| timing.sent), f64::min);
+    // For each index in `served`: the latest last token up to that index, and the earliest send from that
+    // index on.
+    let streaming_until = cumulative(served.iter().map(|timing| timing.last), f64::max);
+    let mut waiting_since = cumulative(served.iter().rev().map(|timing| timing.sent), f64::min);
     waiting_since.reverse();
 
     for Range { start, end } in
@@ -36,7 +38,7 @@ pub fn find(timeline: &Timeline) -> Pauses {
         let begun = served.partition_point(|timing| timing.first <= start);
         let sent = waiting_since.get(begun).copied().unwrap_or(f64::INFINITY);
         let is_streaming = begun > 0 && streaming_until[begun - 1] > start;
-        // A server with no request in hand is idle, and not paused.
+        // A server without any request is idle, and not paused.
         let start = if is_streaming { start } else { start.max(sent) };
         let prefill = if sent < end { work.before_first_tokens(&served[begun..]) } else { 0.0 };
         if let Some(seconds) = pause_in(end - start, work.gap + prefill) {
@@ -47,22 +49,22 @@ pub fn find(timeline: &Timeline) -> Pauses {
     pauses
 }
 
-fn running(values: impl Iterator<Item = f64>, combine: fn(f64, f64) -> f64) -> Vec<f64> {
+fn cumulative(values: impl Iterator<Item = f64>, combine: fn(f64, f64) -> f64) -> Vec<f64> {
     let mut all: Vec<f64> = values.collect();
-    for place in 1..all.len() {
-        all[place] = combine(all[place - 1], all[place]);
+    for index in 1..all.len() {
+        all[index] = combine(all[index - 1], all[index]);
     }
     all
 }
 
-/// How long the server's work keeps its streams silent, in seconds.
+/// How long normal work can keep the server's streams silent, in seconds.
 struct Work {
     /// The usual time between a stream's events.
     gap: f64,
-    /// The most that the server can take for each token that comes before a first token. No request waited
-    /// less, and the server worked through all of those tokens within the cell.
+    /// An upper bound on the time per token that is processed before a first token. No request waited less
+    /// than the true time, and the server processed all such tokens within the cell.
     per_token: f64,
-    /// The most tokens of any request, which a server recomputes after it has preempted it.
+    /// The most tokens of any request. A server recomputes a request's tokens after it preempts the request.
     longest: f64,
 }
 
@@ -71,7 +73,7 @@ impl Work {
         let per_token = |timing: &&RequestTiming| {
             ratio(timing.first - timing.sent, tokens_before_first(timing))
         };
-        // A request that was cut off was never told how much of its prompt was cached.
+        // For a cut-off request, the server never reported how much of the prompt was cached.
         let counted = served.iter().filter(|timing| timing.ending == Ending::Ok);
         let last = served.last()?.first;
         let all_tokens = served.iter().map(|timing| tokens_before_first(timing)).sum();
@@ -85,7 +87,8 @@ impl Work {
         })
     }
 
-    /// For the prompts whose first tokens come next. `waiting` is in the order of first tokens.
+    /// The expected prefill time of the prompts whose first tokens come next. `waiting` is sorted by first
+    /// token.
     fn before_first_tokens(&self, waiting: &[&RequestTiming]) -> f64 {
         let together =
             waiting.iter().take_while(|timing| timing.first - waiting[0].first <= self.gap / 2.0);
@@ -94,12 +97,13 @@ impl Work {
     }
 }
 
-/// Its uncached prompt; or for a reply that comes all at once, its own tokens.
+/// The tokens that the server processes before a request's first event: the uncached prompt, or the output
+/// tokens of a reply that arrives all at once.
 fn tokens_before_first(timing: &RequestTiming) -> f64 {
     if timing.delivery == Delivery::Held { timing.tokens.into() } else { timing.fresh_input() }
 }
 
-/// Whether a cell was too short to meet these pauses of its server as often as a long run would.
+/// Whether a cell was too short to contain a representative number of the server's pauses.
 pub fn is_too_short_for(pauses: Pauses, own: &Estimates) -> bool {
     let needed =
         pauses.period().map_or(0.0, |period| FEWEST_BLOCKS as f64 * period.min(WATCH_SECONDS));

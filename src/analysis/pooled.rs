@@ -3,11 +3,11 @@
 use crate::model::results::distribution::{Distribution, ratio};
 use hdrhistogram::Histogram;
 
-/// These keep percentiles within 0.1%.
+/// Three significant digits keep percentiles within 0.1%.
 const SIGNIFICANT_DIGITS: u8 = 3;
 
-/// Values too many to keep, in thousandths of their unit. Percentiles are within 0.1%; the mean
-/// and the maximum are exact.
+/// A histogram of values that are too many to keep. Values are integers, in thousandths of their unit.
+/// Percentiles are within 0.1%, and the mean and the maximum are exact.
 pub struct Pooled {
     histogram: Histogram<u64>,
     sum: f64,

@@ -5,16 +5,16 @@ use crate::model::output_check::Damage;
 use crate::model::outputs::{Reference, Said};
 use crate::model::repetition;
 use crate::stats::policy::{
-    BYTES_OF_A_SLIP, CONFIDENT_MARGIN, FAMILIAR_SHARE, SHARE_OF_SLIPS, SHORTEST_FOREIGN,
+    CONFIDENT_MARGIN, FAMILIAR_SHARE, NEAR_TIE_BYTES, NEAR_TIE_SHARE, SHORTEST_FOREIGN,
 };
 use std::collections::HashSet;
 
-/// From the best to the worst.
+/// The result for one probe. The variants are ordered from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Finding {
     Same,
     NearTie,
-    /// It diverges, and nothing shows whether the model was confident there.
+    /// The reply diverges, and there is no evidence of whether the model was confident at that token.
     Unjudged,
     Corrupt(Damage),
 }
@@ -23,14 +23,15 @@ pub enum Finding {
 pub struct Expectation<'a> {
     pub passage: &'a str,
     pub reference: &'a Said,
-    /// Those of the reference, if the server gave any.
+    /// The reference's log-probabilities. None if the server reported none.
     pub logprobs: Option<&'a Reference>,
-    /// The codes of the other probes, and all the text that passages are made of.
+    /// The codes of the other probes.
     pub other_codes: &'a [&'a str],
+    /// All the text that passages are built from.
     pub sentences: &'a str,
 }
 
-/// Whether the reply is the passage, as far as its limit let it go.
+/// Whether the reply copies the passage, either completely or up to the reply's token limit.
 pub fn is_a_copy(reply: &Said, passage: &str) -> bool {
     let is_cut_short =
         reply.reached_its_limit && !reply.text.is_empty() && passage.starts_with(&reply.text);
@@ -49,55 +50,55 @@ impl Expectation<'_> {
         if self.other_codes.iter().any(is_leaked) {
             return Finding::Corrupt(Damage::OtherRequest);
         }
-        // What a model writes after the whole passage is not certain.
+        // The text that a model writes after the whole passage is unpredictable, so it is not judged.
         if reply.text.starts_with(self.passage) {
             return Finding::Same;
         }
-        let Some(place) = divergence::place(self.reference, reply) else { return Finding::Same };
-        let damage = self.damage(reply, place);
+        let Some(offset) = divergence::place(self.reference, reply) else { return Finding::Same };
+        let damage = self.damage(reply, offset);
 
-        let was_copying = self.was_copying_at(place);
-        let is_broken = self.is_plainly_broken(reply, place, damage);
-        match self.margin(reply, place) {
+        let was_copying = self.was_copying_at(offset);
+        let is_broken = self.is_plainly_broken(reply, offset, damage);
+        match self.margin(reply, offset) {
             Some(margin) if margin.value() > CONFIDENT_MARGIN => Finding::Corrupt(damage),
             Some(Margin::Exactly(_)) => match damage {
                 Damage::Empty => Finding::NearTie,
                 _ if is_broken && was_copying => Finding::Corrupt(damage),
-                // After a tie, a weak model may lose its way by itself.
+                // After a tie, a weak model may produce bad text even on a correct server.
                 _ if is_broken || damage == Damage::Loop => Finding::Unjudged,
                 _ => Finding::NearTie,
             },
-            _ if was_copying => self.without_logprobs(reply, place, damage),
+            _ if was_copying => self.without_logprobs(reply, offset, damage),
             _ if is_broken => Finding::Corrupt(damage),
             _ => Finding::Unjudged,
         }
     }
 
-    fn margin(&self, reply: &Said, place: usize) -> Option<Margin> {
+    fn margin(&self, reply: &Said, offset: usize) -> Option<Margin> {
         let aligned = Aligned::new(self.logprobs?).filter(Aligned::is_greedy)?;
-        aligned.margin([self.reference, reply], place)
+        aligned.margin([self.reference, reply], offset)
     }
 
-    fn was_copying_at(&self, place: usize) -> bool {
-        is_a_copy(self.reference, self.passage) && place < self.passage.len()
+    fn was_copying_at(&self, offset: usize) -> bool {
+        is_a_copy(self.reference, self.passage) && offset < self.passage.len()
     }
 
-    fn damage(&self, reply: &Said, place: usize) -> Damage {
+    fn damage(&self, reply: &Said, offset: usize) -> Damage {
         let text = &reply.text;
         if text.trim().is_empty() {
             Damage::Empty
         } else if repetition::loops(text) && !repetition::loops(&self.reference.text) {
             Damage::Loop
-        } else if place == text.len() {
+        } else if offset == text.len() {
             Damage::EndsEarly
         } else {
             Damage::WrongText
         }
     }
 
-    /// For a reply that leaves a copy: by how much of the passage it still has.
-    fn without_logprobs(&self, reply: &Said, place: usize, damage: Damage) -> Finding {
-        let rest = &reply.text[reply.text.floor_char_boundary(place)..];
+    /// Judges a reply that stops copying the passage, by its edit distance from the rest of the passage.
+    fn without_logprobs(&self, reply: &Said, offset: usize, damage: Damage) -> Finding {
+        let rest = &reply.text[reply.text.floor_char_boundary(offset)..];
         let expected = &self.passage.as_bytes()[reply.text.len() - rest.len()..];
         let length = if reply.reached_its_limit {
             reached(rest.as_bytes(), expected)
@@ -106,15 +107,15 @@ impl Expectation<'_> {
         };
         let distance =
             strsim::generic_levenshtein(&rest.as_bytes().to_vec(), &expected[..length].to_vec());
-        // No tie gives a special token, half a character, or a letter of another script.
+        // A tie never produces a special token, half a character, or a letter of another script.
         let is_korean = |letter| !self.passage.is_ascii() && ('가'..='힣').contains(&letter);
         let is_foreign =
             |letter: char| letter.is_alphabetic() && !letter.is_ascii() && !is_korean(letter);
         if rest.contains(['<', char::REPLACEMENT_CHARACTER]) || rest.contains(is_foreign) {
             Finding::Corrupt(damage)
-        } else if distance <= BYTES_OF_A_SLIP {
+        } else if distance <= NEAR_TIE_BYTES {
             Finding::NearTie
-        } else if distance as f64 <= SHARE_OF_SLIPS * length as f64
+        } else if distance as f64 <= NEAR_TIE_SHARE * length as f64
             || self.has_only_whole_sentences(reply, damage)
         {
             Finding::Unjudged
@@ -132,9 +133,9 @@ impl Expectation<'_> {
             && reply.text.split_inclusive('.').all(is_whole)
     }
 
-    /// Whether it is empty, loops, or is in no language of the probes.
-    fn is_plainly_broken(&self, reply: &Said, place: usize, damage: Damage) -> bool {
-        let rest = &reply.text.as_bytes()[place..];
+    /// Whether the reply is empty, loops, or is not in any language of the probes.
+    fn is_plainly_broken(&self, reply: &Said, offset: usize, damage: Damage) -> bool {
+        let rest = &reply.text.as_bytes()[offset..];
         let known: HashSet<&[u8]> = [self.sentences, &self.reference.text]
             .iter()
             .flat_map(|text| text.as_bytes().windows(3))
@@ -148,11 +149,11 @@ impl Expectation<'_> {
     }
 }
 
-/// How far into the expected text a reply had come when its limit ended it.
+/// The offset in the expected text that a reply had reached when its token limit ended it.
 fn reached(reply: &[u8], expected: &[u8]) -> usize {
-    let end = &reply[reply.len().saturating_sub(BYTES_OF_A_SLIP)..];
-    let places = memchr::memmem::find_iter(expected, end).map(|start| start + end.len());
-    places
-        .min_by_key(|place| place.abs_diff(reply.len()))
+    let end = &reply[reply.len().saturating_sub(NEAR_TIE_BYTES)..];
+    let offsets = memchr::memmem::find_iter(expected, end).map(|start| start + end.len());
+    offsets
+        .min_by_key(|offset| offset.abs_diff(reply.len()))
         .unwrap_or(reply.len().min(expected.len()))
 }

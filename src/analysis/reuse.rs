@@ -1,7 +1,7 @@
 //! Why sessions did not find their contexts in the cache.
 //!
-//! A cache that is too small loses the contexts behind which the most other tokens have come. A router
-//! that scatters a session leaves each server with the prompt of the turn that it last saw.
+//! A cache that is too small evicts the contexts after which the most other tokens were used. A router that
+//! spreads a session over several servers leaves each server with the prompt of the last turn that it served.
 
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
@@ -9,33 +9,37 @@ use crate::model::results::distribution::ratio;
 use crate::model::results::reuse::{LossCause, Return, Reuse};
 use std::collections::{HashMap, HashSet};
 
-/// A hit ends at a whole block, and before the template's last tokens. Blocks are taken to be this
-/// large unless the counts show larger ones, and the template's end this long.
+/// A hit ends at a block boundary. Blocks are assumed to have this many tokens, unless the counts show larger
+/// blocks.
 const USUAL_BLOCK: u32 = 16;
+/// A hit also ends before the chat template's last tokens. Their number is assumed to be this value.
 const TEMPLATE_END: f64 = 16.0;
 
-/// It takes this many different counts to show the size of a block...
+/// Inferring the block size needs at least this many different counts of cached tokens.
 const FEWEST_COUNTS: usize = 4;
-/// ...and half the hits must be less than this share of one short, as rounding leaves them.
+/// A block size is accepted only if half the hits are short by less than this share of a block, as after
+/// rounding.
 const PART_OF_A_BLOCK: f64 = 0.9;
 
-/// The cache falls short if what it lost adds this share to the prefill, and is this share of the input.
+/// Cache misses matter only if they add at least this share to the ideal amount of prefill.
 const NOTABLE_PREFILL: f64 = 0.25;
+/// Cache misses matter only if they are at least this share of the input.
 const NOTABLE_INPUT: f64 = 0.01;
 
-/// An agent lost much if it lost this share of its own context.
-const MUCH: f64 = 0.05;
+/// A return counts as a miss if the cache lost more than this share of the agent's own context.
+const MISS_SHARE: f64 = 0.05;
 
-/// No more returns than this are looked into, since each takes a pass over the requests around it.
+/// At most this many returns are analysed, because each return needs a pass over the requests around it.
 const MOST_RETURNS: usize = 1000;
-/// It takes this many of a kind to tell anything.
+/// A conclusion needs at least this many hits or misses.
 const FEWEST_RETURNS: usize = 4;
 
-/// Routing is blamed if this share of the misses found an older turn, beyond those that would by chance.
+/// The cause is routing if this share of the misses found an older turn, beyond the share expected by chance.
 const STALE_MISSES: f64 = 0.3;
-/// Its size is, if a miss is deeper than a hit this often; or if most are this near the stated size.
-const DEEPER: f64 = 0.8;
-const NEAR_ITS_SIZE: f64 = 0.8;
+/// The cause is the cache size if a miss is deeper than a hit with at least this probability.
+const DEEPER_PROBABILITY: f64 = 0.8;
+/// The cause is also the cache size if most misses are at least this share of the reported size deep.
+const NEAR_CACHE_SIZE: f64 = 0.8;
 
 /// A request that succeeded. Times are in microseconds from the cell's start.
 #[derive(Clone, Copy)]
@@ -43,8 +47,8 @@ struct Use {
     agent: usize,
     is_of_main_agent: bool,
     is_measured: bool,
-    /// The place of its agent's last one.
-    before: Option<usize>,
+    /// The index of the agent's previous request in `Uses::all`.
+    previous: Option<usize>,
     sent: u64,
     first_token: u64,
     ended: u64,
@@ -61,17 +65,18 @@ struct Hit {
 
 #[derive(Default)]
 pub struct Uses {
-    /// In the order in which they ended, once all have been added.
+    /// The requests of all sessions. After `finish`, they are in the order in which they ended.
     all: Vec<Use>,
-    /// Each agent's number, by its session and its place there.
+    /// Each agent's number, by its session id and sub-agent number.
     agents: HashMap<(String, Option<u32>), usize>,
-    /// Of all requests that were prefilled, in every phase.
+    /// The reusable tokens of all requests that were prefilled, in every phase.
     reusable: f64,
-    /// Of the measured ones that told what was cached: their input, and those that could have had a hit.
-    told_input: f64,
+    /// The input tokens of the measured requests that reported their cached tokens.
+    reported_input: f64,
+    /// The measured requests that reported their cached tokens and had reusable tokens.
     hits: Vec<Hit>,
     block: Option<u32>,
-    /// How far short of an earlier prompt a hit may end.
+    /// The number of tokens by which a normal hit may be shorter than the earlier prompt.
     slack: f64,
 }
 
@@ -84,18 +89,18 @@ impl Uses {
         let cached = record.cached_tokens.map(f64::from);
         let is_measured = record.phase == Phase::Measure;
         if let Some(cached) = record.cached_tokens.filter(|_| is_measured) {
-            self.told_input += f64::from(input);
+            self.reported_input += f64::from(input);
             if reusable > 0.0 {
                 self.hits.push(Hit { cached, short_by: reusable - f64::from(cached) });
             }
         }
         let Some(session) = record.session.clone() else { return };
-        let newcomer = self.agents.len();
+        let next_agent = self.agents.len();
         self.all.push(Use {
-            agent: *self.agents.entry((session, record.sub_agent)).or_insert(newcomer),
+            agent: *self.agents.entry((session, record.sub_agent)).or_insert(next_agent),
             is_of_main_agent: record.sub_agent.is_none(),
             is_measured,
-            before: None,
+            previous: None,
             sent,
             first_token: record.events_us.first().map_or(record.ended_us, |after| sent + after),
             ended: record.ended_us,
@@ -106,19 +111,20 @@ impl Uses {
         });
     }
 
-    /// Finds the size of a block, and tells each use which was its agent's last.
+    /// Infers the block size, and links each request to the previous request of its agent.
     pub fn finish(&mut self) {
         self.block = self.block_size();
         self.slack = f64::from(self.block.unwrap_or(0).max(USUAL_BLOCK)) + TEMPLATE_END;
         // Records are not saved in the order of their ends.
         self.all.sort_by_key(|it| it.ended);
         let mut latest = vec![None; self.agents.len()];
-        for (place, now) in self.all.iter_mut().enumerate() {
-            now.before = latest[now.agent].replace(place);
+        for (index, request) in self.all.iter_mut().enumerate() {
+            request.previous = latest[request.agent].replace(index);
         }
     }
 
-    /// What all the counts are multiples of.
+    /// The greatest common divisor of the cached token counts. None unless the divisor looks like a block
+    /// size.
     fn block_size(&self) -> Option<u32> {
         let counts: HashSet<u32> =
             self.hits.iter().map(|hit| hit.cached).filter(|&it| it > 0).collect();
@@ -132,8 +138,8 @@ impl Uses {
         (block > 1 && 2 * rounded.count() >= self.hits.len()).then_some(block)
     }
 
-    /// The measured requests' hit rate, from the hits of the whole cell. Those take in the requests
-    /// that warmed the cache, and so are set against what all could have found.
+    /// The hit rate of the measured requests, estimated from the `hits` of the whole cell. Those hits include
+    /// the requests that warmed the cache, so they are divided by the reusable tokens of all requests.
     pub fn hit_rate_by(&self, hits: f64, ideal: f64) -> Option<f64> {
         Some((ratio(hits, self.reusable)? * ideal).min(1.0))
     }
@@ -143,7 +149,7 @@ impl Uses {
         let slack = self.slack * cell.figures.requests.ok as f64 / cell.figures.totals.input as f64;
         let by_rates = (ideal - cell.figures.cache_hit_rate? - slack).max(0.0);
         let lost = self.hits.iter().map(|hit| (hit.short_by - self.slack).max(0.0)).sum();
-        let lost_share = ratio(lost, self.told_input).unwrap_or(by_rates);
+        let lost_share = ratio(lost, self.reported_input).unwrap_or(by_rates);
         let common = cell.workload.common_tokens.unwrap_or(0).into();
         let mut reuse = Reuse {
             lost_share,
@@ -159,54 +165,58 @@ impl Uses {
         Some(reuse)
     }
 
-    /// Each measured use of an agent that had been there, with the one before it.
+    /// Each measured request that is not its agent's first, as the pair (previous request, request).
     fn later_uses(&self) -> impl Iterator<Item = (&Use, &Use)> {
-        let measured = self.all.iter().filter(|now| now.is_measured);
-        measured.filter_map(|now| Some((&self.all[now.before?], now)))
+        let measured = self.all.iter().filter(|request| request.is_measured);
+        measured.filter_map(|request| Some((&self.all[request.previous?], request)))
     }
 
-    /// Weighted by the time for which each context was held. Sub-agents' add to their session's.
+    /// The mean context size of a session, weighted by how long each context was in use. The contexts of
+    /// sub-agents count toward their session.
     fn tokens_per_session(&self, common: f64) -> Option<f64> {
         let mut held = 0.0;
         let mut time = 0.0;
-        for (before, now) in self.later_uses() {
-            let span = now.sent.saturating_sub(before.sent) as f64;
-            held += span * (before.input - common).max(0.0);
-            time += if now.is_of_main_agent { span } else { 0.0 };
+        for (previous, request) in self.later_uses() {
+            let span = request.sent.saturating_sub(previous.sent) as f64;
+            held += span * (previous.input - common).max(0.0);
+            time += if request.is_of_main_agent { span } else { 0.0 };
         }
         ratio(held, time)
     }
 
     fn returns(&self, common: f64) -> Vec<Return> {
-        let tells = |&(before, now): &(&Use, &Use)| {
-            let keeps_its_context = now.reusable >= before.input / 2.0;
-            now.cached.is_some() && keeps_its_context && now.reusable - common > 2.0 * self.slack
+        let is_informative = |&(previous, request): &(&Use, &Use)| {
+            let keeps_its_context = request.reusable >= previous.input / 2.0;
+            request.cached.is_some()
+                && keeps_its_context
+                && request.reusable - common > 2.0 * self.slack
         };
-        let every = self.later_uses().filter(tells).count().div_ceil(MOST_RETURNS).max(1);
+        let every = self.later_uses().filter(is_informative).count().div_ceil(MOST_RETURNS).max(1);
         let longest = self.all.iter().map(|it| it.ended.saturating_sub(it.first_token)).max();
         let mut returns = Vec::new();
-        for (before, now) in self.later_uses().filter(tells).step_by(every) {
-            let own = now.reusable - common;
-            let found = (now.cached.unwrap_or(0.0) - common).clamp(0.0, own);
-            let others = self.used_between(before, now, longest.unwrap_or(0), common);
+        for (previous, request) in self.later_uses().filter(is_informative).step_by(every) {
+            let own = request.reusable - common;
+            let found = (request.cached.unwrap_or(0.0) - common).clamp(0.0, own);
+            let others = self.used_between(previous, request, longest.unwrap_or(0), common);
             returns.push(Return {
                 depth: common + others + found,
                 found_any: found > self.slack,
-                lost_much: own - found > (MUCH * own).max(self.slack),
+                lost_much: own - found > (MISS_SHARE * own).max(self.slack),
             });
         }
         returns
     }
 
-    /// The tokens of other agents that the cache took or gave out between two uses of one agent.
-    /// No reply took longer than `longest`.
-    fn used_between(&self, before: &Use, now: &Use, longest: u64, common: f64) -> f64 {
-        let from = self.all.partition_point(|other| other.ended < before.ended);
-        let around = self.all[from..].iter().take_while(|it| it.ended <= now.first_token + longest);
+    /// The tokens that other agents wrote to or read from the cache between two requests of one agent.
+    /// `longest` is the longest decoding time of any reply, in microseconds.
+    fn used_between(&self, previous: &Use, request: &Use, longest: u64, common: f64) -> f64 {
+        let from = self.all.partition_point(|other| other.ended < previous.ended);
+        let around =
+            self.all[from..].iter().take_while(|it| it.ended <= request.first_token + longest);
         let between =
-            around.filter(|it| it.agent != now.agent && it.first_token <= now.first_token);
+            around.filter(|it| it.agent != request.agent && it.first_token <= request.first_token);
         let new_tokens = |other: &Use| {
-            let was_counted = other.before.is_some_and(|last| last >= from);
+            let was_counted = other.previous.is_some_and(|last| last >= from);
             (other.input - if was_counted { other.reusable } else { common }).max(0.0)
         };
         between.map(new_tokens).sum()
@@ -218,33 +228,37 @@ impl Uses {
             alike.map(|it| it.depth).collect::<Vec<f64>>()
         };
         let (misses, hits) = (depths(true), depths(false));
-        let are_misses_deeper = chance_of_deeper(&misses, &hits).is_some_and(|it| it >= DEEPER);
+        let are_misses_deeper =
+            chance_of_deeper(&misses, &hits).is_some_and(|it| it >= DEEPER_PROBABILITY);
         if self.stale_share().is_some_and(|share| share >= STALE_MISSES) && !are_misses_deeper {
             return Some(LossCause::Routing);
         }
         let size = cell.server.metrics.as_ref().and_then(|metrics| metrics.kv_capacity_tokens);
-        let is_over_its_size = size.is_some_and(|size| {
+        let exceeds_cache_size = size.is_some_and(|size| {
             if misses.is_empty() {
                 let sessions = f64::from(cell.settings.load.session_slots().unwrap_or(0));
                 return reuse.tokens_per_session.is_some_and(|tokens| sessions * tokens > size);
             }
-            2 * misses.iter().filter(|&&depth| depth >= NEAR_ITS_SIZE * size).count() > misses.len()
+            2 * misses.iter().filter(|&&depth| depth >= NEAR_CACHE_SIZE * size).count()
+                > misses.len()
         });
-        (are_misses_deeper || is_over_its_size).then_some(LossCause::CacheSize)
+        (are_misses_deeper || exceeds_cache_size).then_some(LossCause::CacheSize)
     }
 
-    /// The share of misses that found just the prompt of an older turn, less the share that would by chance.
+    /// The share of the misses that found exactly the prompt of an older turn, corrected for matches by
+    /// chance.
     fn stale_share(&self) -> Option<f64> {
         let (mut misses, mut stale, mut by_chance) = (0, 0.0, 0.0);
-        for (before, now) in self.later_uses() {
-            let Some(cached) = now.cached.filter(|cached| now.reusable - cached > self.slack)
+        for (previous, request) in self.later_uses() {
+            let Some(cached) =
+                request.cached.filter(|cached| request.reusable - cached > self.slack)
             else {
                 continue;
             };
             misses += 1;
-            let mut later = before;
-            while let Some(older) = later.before.map(|place| &self.all[place]) {
-                // A server may have kept its own reply too, if the conversation carries that.
+            let mut later = previous;
+            while let Some(older) = later.previous.map(|index| &self.all[index]) {
+                // A server may also have cached its own reply, if the conversation includes the reply.
                 let ends = [older.input, older.input + older.output];
                 if cached > older.input - self.slack {
                     stale += f64::from(
@@ -268,7 +282,7 @@ fn common_divisor(one: u32, other: u32) -> u32 {
     if other == 0 { one } else { common_divisor(other, one % other) }
 }
 
-/// The chance that one of `misses` is deeper than one of `hits`. None if there are too few of either.
+/// The probability that a random miss is deeper than a random hit. None if there are too few misses or hits.
 fn chance_of_deeper(misses: &[f64], hits: &[f64]) -> Option<f64> {
     if misses.len().min(hits.len()) < FEWEST_RETURNS {
         return None;
@@ -282,7 +296,8 @@ mod tests {
     use super::*;
     use crate::model::record::Requested;
 
-    /// One session that grows from 1,024 tokens. `found` gives what is cached of the prompts so far.
+    /// Analyses one session that grows from 1,024 tokens. `found` returns the cached tokens, given the
+    /// earlier prompt lengths.
     fn reuse(growth: u32, found: fn(&[u32]) -> u32) -> Reuse {
         let mut uses = Uses::default();
         let mut prompts = vec![0, 0];
@@ -310,7 +325,7 @@ mod tests {
     }
 
     #[test]
-    fn large_blocks_are_no_loss_and_a_lost_turn_is_no_block() {
+    fn rounding_to_large_blocks_is_not_a_miss_and_a_missed_turn_is_not_a_block() {
         let rounded = reuse(75, |prompts| prompts[prompts.len() - 1] / 128 * 128);
         assert_eq!((rounded.block_tokens, rounded.falls_short), (Some(128), false));
         let scattered = reuse(512, |prompts| prompts[prompts.len() - 2]);

@@ -29,7 +29,7 @@ pub fn analyse_keeping(
     lines::read(&folder.samples_path(&cell.id), |sample| samples.push(sample))?;
     let mut cell = cell.clone();
     if let Some(gpus) = &mut cell.gpus {
-        gpu::keep_the_servers(gpus, &mut samples);
+        gpu::retain_server_gpus(gpus, &mut samples);
     }
     let records = |each: &mut dyn FnMut(Record)| {
         folder.records(&cell.id, &cell.settings, |record| {

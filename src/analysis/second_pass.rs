@@ -21,17 +21,17 @@ use anyhow::Result;
 use std::fs::File;
 use std::rc::Rc;
 
-/// The timeline has a bar for each of this many of the first measured requests.
+/// The timeline chart shows this many of the first measured requests.
 const TIMELINE_REQUESTS: usize = 100;
 
-/// After each so many measured requests, their values move from memory to a temporary file.
+/// Each time this many requests have been measured, their values move from memory to a temporary file.
 const REQUESTS_IN_MEMORY: usize = 1 << 15;
 
 pub struct SecondPass<'a> {
     file: &'a CellFile,
     first_pass: &'a FirstPass,
     timeline: &'a Timeline,
-    /// These two count warm-up requests too.
+    /// `series` and `opening` also count warm-up requests.
     series: Binning,
     opening: Opening,
     warmup_failures: FailedTries,
@@ -40,7 +40,7 @@ pub struct SecondPass<'a> {
     categories: Groups<String>,
     turns: Groups<u32>,
     first_requests: Vec<Bar>,
-    /// When the last request that it shows was planned.
+    /// The planned time of the last request in the timeline chart.
     timeline_until: f64,
     has_failed_in_warm_up: bool,
     requests_in_memory: usize,
@@ -86,9 +86,10 @@ impl<'a> SecondPass<'a> {
         if record.phase == Phase::Warmup && record.status == Status::Failed {
             self.warmup_failures.add(record.error.clone());
         }
-        // A cell that failed in its warm-up has no other requests to show for it.
-        let stands_for_the_cell = self.has_failed_in_warm_up && record.status == Status::Failed;
-        if record.phase != Phase::Measure && !stands_for_the_cell {
+        // A cell that failed during its warm-up has no measured requests, so its failed warm-up requests are
+        // counted.
+        let represents_the_cell = self.has_failed_in_warm_up && record.status == Status::Failed;
+        if record.phase != Phase::Measure && !represents_the_cell {
             return;
         }
         self.tally.add(record, tokens);
@@ -108,7 +109,7 @@ impl<'a> SecondPass<'a> {
         }
     }
 
-    /// Without a temporary file, the values stay in memory.
+    /// Moves the values to a temporary file. If the file cannot be created, the values stay in memory.
     fn move_values_to_disk(&mut self) {
         self.requests_in_memory = 0;
         self.temporary_file =
@@ -118,7 +119,7 @@ impl<'a> SecondPass<'a> {
         groups.chain([&mut self.tally]).for_each(|tally| tally.move_values_to(file));
     }
 
-    /// The cell with its figures, and as yet no warnings or verdicts.
+    /// Returns the cell with its figures. The warnings and verdicts are added later.
     pub fn finish(mut self, samples: &[Sample]) -> Result<CellResult> {
         let file = self.file;
         let load = &file.settings.load;
@@ -176,7 +177,7 @@ impl<'a> SecondPass<'a> {
         }
     }
 
-    /// None if no GPU was in view, or the cell never began.
+    /// None if no GPU was monitored, or if the cell never began.
     fn gpu(&self, samples: &[Sample]) -> Option<GpuReport> {
         self.file.started_at.as_ref()?;
         let gpus = self.file.gpus.as_ref()?;

@@ -6,21 +6,23 @@ use crate::model::results::detail::Bin;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::sample::{Quantity, Sample};
 
-/// The narrowest bin. Wider ones are 2, 5, 10, 20… times this.
+/// The narrowest bin width. Wider bins are 2, 5, 10, 20… times this width.
 const NARROWEST_US: u64 = 100_000;
-/// Widths are tried over this many powers of ten, which is as far as a `u64` goes.
+/// Widths are tried over this many powers of ten, which is the most that fits in a `u64`.
 const DECADES: u32 = 13;
 const SECOND_US: u64 = 1_000_000;
 
 /// A longer cell has wider bins, so that its series stays small.
 const MOST_BINS: u64 = 300;
-/// A bin should hold many steps, so only a cell that needs fewer than this has bins under a second.
+/// A bin should contain many steps, so bins are shorter than a second only if the cell needs fewer than this
+/// many.
 const MOST_NARROW_BINS: u64 = 40;
 
 pub struct Binning {
     width_us: u64,
     end_us: u64,
-    /// Until `finish`, each one's `in_flight` is the seconds that requests spent in it.
+    /// Until `finish` is called, each bin's `in_flight` holds the total seconds that requests spent in the
+    /// bin.
     bins: Vec<Bin>,
     /// The TTFT and the E2E of the requests that ended in each bin.
     latencies: Vec<[Sum; 2]>,

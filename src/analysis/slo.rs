@@ -1,4 +1,4 @@
-//! Whether a load meets its limits: not only in these requests, but if it went on.
+//! Whether a load meets its SLO in the long run, and not only in the measured requests.
 
 use super::blocks::Steady;
 use super::timeline::{Delivery, Ending, OTHERS, RequestTiming, Timeline};
@@ -15,13 +15,14 @@ use std::slice;
 /// What one request shows of a latency.
 #[derive(Clone, Copy, PartialEq)]
 enum Observed {
-    /// In seconds, and infinite for a failure or an invalid reply. It may be only as far as the request had got, if
-    /// that was over the limit already.
+    /// The latency in seconds. It is infinite for a failure or an invalid reply. For an unfinished request
+    /// that was already over the limit, it is the latency so far.
     Took(f64),
-    /// It may have been over the limit, and there is cause to think so.
+    /// The latency is unknown, and there is evidence that it may be over the limit.
     Inconclusive(Reason),
-    /// It was cut off while doing as well as any other, or cancelled by chance.
-    TooYoung,
+    /// The request gives no evidence. It was cut off while no slower than other requests, or was cancelled at
+    /// random.
+    NoEvidence,
 }
 
 /// Judges a cell's requests against one limit.
@@ -29,10 +30,10 @@ struct Judge<'a> {
     timeline: &'a Timeline,
     load: &'a Load,
     objective: &'a Objective,
-    /// For each class of a mix, whether the limit is for it.
+    /// For each class of a mix, whether the limit applies to the class.
     classes: Vec<bool>,
     limit: f64,
-    /// The longest that a finished request took.
+    /// The highest latency of any successful request, in seconds.
     longest: f64,
 }
 
@@ -82,7 +83,7 @@ impl Judged {
             self.missed += 1.0;
         } else if readings().any(|reading| matches!(reading, Observed::Inconclusive(_))) {
             self.inconclusive += 1.0;
-        } else if readings().all(|reading| reading != Observed::TooYoung) {
+        } else if readings().all(|reading| reading != Observed::NoEvidence) {
             self.within += 1.0;
             if timing.ending == Ending::Ok {
                 self.finished_within += 1.0;
@@ -119,7 +120,8 @@ impl<'a> Judge<'a> {
         judge
     }
 
-    /// A request that never left has no class, and counts against all.
+    /// Whether the limit applies to the request. An unsent request has no class, and counts against every
+    /// limit.
     fn is_for(&self, timing: &RequestTiming) -> bool {
         timing.class.is_none_or(|class| self.classes[usize::from(class)])
     }
@@ -128,7 +130,7 @@ impl<'a> Judge<'a> {
         self.timeline.measured().filter(|timing| self.is_for(timing))
     }
 
-    /// The latency of a request, or if it did not get that far, the least that it would have been.
+    /// A request's latency in seconds. For an unfinished request, this is a lower bound.
     fn so_far(&self, timing: &RequestTiming) -> f64 {
         let origin = if self.load.is_open() { timing.planned } else { timing.sent };
         match (self.objective.metric, timing.ending) {
@@ -138,7 +140,7 @@ impl<'a> Judge<'a> {
             (Latency::Tpot | Latency::PerUser, Ending::Ok) => {
                 timing.tpot_ms.map_or(0.0, f64::from) / 1e3
             }
-            // As if all its other tokens had then come at once.
+            // The lower bound assumes that all the remaining tokens would have arrived at once.
             (Latency::Tpot | Latency::PerUser, _) => {
                 (timing.ended - timing.first) / f64::from(timing.limit)
             }
@@ -151,7 +153,7 @@ impl<'a> Judge<'a> {
         if timing.is_useless() {
             Observed::Took(f64::INFINITY)
         } else if timing.ending == Ending::Cancelled {
-            Observed::TooYoung
+            Observed::NoEvidence
         } else if metric.is_of_decoding() && timing.tpot_ms.is_none() {
             Observed::Inconclusive(Reason::NoTpot)
         } else if timing.ending == Ending::Ok || time > self.limit {
@@ -163,7 +165,7 @@ impl<'a> Judge<'a> {
         } else if time > (1.0 + TOLERANCE) * self.longest {
             Observed::Inconclusive(Reason::Unjudged)
         } else {
-            Observed::TooYoung
+            Observed::NoEvidence
         }
     }
 
@@ -203,8 +205,9 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The percentile in the long run. Requests that had an easier time than the full load gives can
-    /// show a miss, and a closed loop's opening burst can show nothing.
+    /// The long-run percentile. Requests that ran under less than the full load count only toward the low end
+    /// of the interval, so they can show a miss but not a pass. A closed loop's initial burst counts toward
+    /// neither end.
     fn estimate(&self, steady: Option<&Steady>, risk: Risk) -> Option<Estimate> {
         let overlap = steady.map_or(0.0, |steady| steady.overlap_of(self.objective.metric));
         let opened = steady.filter(|_| !self.load.is_open()).map_or(0.0, |steady| steady.opened);
@@ -213,14 +216,15 @@ impl<'a> Judge<'a> {
             self.timeline.measured().filter(|it| it.planned >= opened || it.is_useless());
         let low =
             self.sample(after_opening, 0.0, overlap).and_then(|sample| sample.estimate(risk).low);
-        let steady = steady.filter(|_| self.timeline.has_the_asked_lengths());
+        let steady = steady.filter(|_| self.timeline.has_requested_lengths());
         let loaded =
             steady.and_then(|steady| self.sample(steady.under_full_load(), f64::INFINITY, overlap));
         let high = loaded.and_then(|sample| sample.estimate(risk).high).unwrap_or(f64::INFINITY);
         Some(Estimate::between(low.unwrap_or(0.0).min(value), value, high.max(value)))
     }
 
-    /// The latencies of those of these requests that the limit is for, with `in_doubt` for unknown ones.
+    /// The latencies of the `requests` that the limit applies to. An unknown latency gets the value
+    /// `inconclusive`.
     fn sample(
         &self,
         requests: impl Iterator<Item = &'a RequestTiming>,
@@ -230,7 +234,7 @@ impl<'a> Judge<'a> {
         let latency = |timing| match self.read(timing) {
             Observed::Took(time) => Some(time),
             Observed::Inconclusive(_) => Some(inconclusive),
-            Observed::TooYoung => None,
+            Observed::NoEvidence => None,
         };
         let latencies: Vec<f64> =
             requests.filter(|timing| self.is_for(timing)).filter_map(latency).collect();
@@ -239,7 +243,8 @@ impl<'a> Judge<'a> {
         Sample::new(&latencies, self.objective.percentile, overlap * own_share)
     }
 
-    /// A class of a mix that has had no success meets no limit, however rare the class is.
+    /// Whether every class that the limit applies to had a successful request. A class without a success
+    /// meets no limit, however rare the class is.
     fn every_class_is_served(&self) -> Verdict {
         let of_class = |class: usize| {
             let requests =

@@ -1,27 +1,31 @@
-//! Inferring a server's limit on running requests from how many streams make tokens at once.
+//! Inferring a server's limit on running requests from the number of streams that generate tokens at the same
+//! time.
 
 use super::timeline::{Delivery, RequestTiming, Timeline};
 use crate::model::results::distribution::mean;
 use itertools::Itertools;
 
-/// A limit shows only if this many times as many requests were in flight.
+/// A limit can be detected only if the requests in flight were at least this multiple of the limit.
 pub const OVERSUBSCRIBED: f64 = 1.1;
-/// At a limit, the streams stay near it, which is within this share of it or one fewer...
-const NEAR: f64 = 0.8;
-/// ...for this share of the time while requests are still to start.
-const MOSTLY: f64 = 0.6;
-/// A server bound by prefill also has few streams going, but it takes on its first requests no
-/// faster than its later ones. One bound by slots takes less than this share of the time over each.
+/// The number of streams is near a limit if it is at least this share of the limit, or one below the limit.
+const NEAR_LIMIT_SHARE: f64 = 0.8;
+/// At a real limit, the streams stay near the limit for at least this share of the time until the last stream
+/// starts.
+const LEAST_TIME_NEAR_LIMIT: f64 = 0.6;
+/// A prefill-bound server also runs few streams, but it starts its first requests no faster than its later
+/// requests. A slot-bound server starts each first request in less than this share of the time for a later
+/// request.
 const OPENING_PACE: f64 = 0.8;
-/// With a slot free, a request waits for the step in hand and for its own. A longer wait is a queue.
+/// With a free slot, a request waits for the current step and for its own step. A longer wait means a queue.
 pub const STEPS_WITHOUT_A_QUEUE: f64 = 2.0;
-/// A slot makes no tokens as it changes hands, so replies of fewer steps keep too many out of sight.
+/// A slot generates no tokens between two requests. If replies have fewer steps than this, too many slots
+/// look empty.
 const FEWEST_STEPS: f64 = 8.0;
-/// The share of replies that may have been held on the way, without hiding how many ran.
+/// The largest share of held replies with which the number of running streams can still be counted.
 const MOST_HELD: f64 = 0.05;
 
-/// One stream's end and the next one's start can be stamped in either order, so a stream counts
-/// from this share of a step after its first token, to as long before its last.
+/// The end of one stream and the start of the next can get their timestamps in either order. So a stream
+/// counts from this share of a step after its first token, until the same time before its last token.
 const EDGE_MARGIN: f64 = 0.25;
 
 /// A stream's start or its end.
@@ -30,18 +34,18 @@ struct Edge {
     change: isize,
 }
 
-/// The number of streams from this time until the next.
+/// The number of streams from the time `from` until the start of the next stretch.
 struct Stretch {
     from: f64,
     streams: usize,
 }
 
-/// What the streams of a cell show of its server.
+/// What the streams of a cell show about the server.
 #[derive(Clone, Copy, Default)]
 pub struct Streams {
-    /// The most that really ran together.
+    /// The largest number of streams that generated tokens at the same time.
     pub most: u64,
-    /// The server's limit on running requests, if they kept to one.
+    /// The server's limit on running requests. None unless the streams show a limit.
     pub limit: Option<u64>,
 }
 
@@ -50,21 +54,21 @@ pub fn streams(timeline: &Timeline, peak_in_flight: Option<u64>) -> Streams {
     Streams { most: occupancy.most(), limit: peak_in_flight.and_then(|peak| occupancy.limit(peak)) }
 }
 
-/// How many streams were making tokens at each time.
+/// How many streams were generating tokens at each time.
 struct Occupancy {
-    /// In order of time.
+    /// The stretches, in order of time.
     stretches: Vec<Stretch>,
-    /// Each stream's first token, in order.
+    /// The time of each stream's first token, in ascending order.
     firsts: Vec<f64>,
     first_send: f64,
-    /// The first stream's time for a step, as a share of a later one's.
+    /// The step time of the first stream, divided by the step time of a later stream.
     opening_step: f64,
     /// Whether requests queued, and replies were long enough to count the streams.
     may_show_a_limit: bool,
 }
 
 impl Occupancy {
-    /// None if many replies were held on the way, since those ran for longer than they show.
+    /// None if many replies were held, because a held reply ran for longer than its events show.
     fn new(timeline: &Timeline) -> Option<Self> {
         let served = || timeline.timings.iter().filter(|timing| timing.was_served());
         let held = served().filter(|timing| timing.delivery == Delivery::Held).count();
@@ -100,17 +104,18 @@ impl Occupancy {
             return None;
         }
         let filled = self.firsts[ceiling - 1];
-        // Prefill that goes in chunks is quicker at first only because the steps are still short.
+        // Chunked prefill is faster at the start only because the steps are still short.
         let opening_pace = (filled - self.first_send) / ceiling as f64 / self.opening_step.min(1.0);
         let later_pace = (self.firsts.last()? - filled) / later_starts as f64;
         let one_fewer = (ceiling - 1).max(1);
-        let near = ((NEAR * ceiling as f64) as usize).clamp(1, one_fewer);
-        let is_limit =
-            self.share_of_time_with(near) >= MOSTLY && opening_pace < OPENING_PACE * later_pace;
+        let near = ((NEAR_LIMIT_SHARE * ceiling as f64) as usize).clamp(1, one_fewer);
+        let is_limit = self.share_of_time_with(near) >= LEAST_TIME_NEAR_LIMIT
+            && opening_pace < OPENING_PACE * later_pace;
         is_limit.then_some(ceiling as u64)
     }
 
-    /// The share of the time between the first start and the last with at least so many streams.
+    /// The share of the time between the first start and the last start in which at least `streams` streams
+    /// ran.
     fn share_of_time_with(&self, streams: usize) -> f64 {
         let last_start = self.firsts[self.firsts.len() - 1];
         let mut time = 0.0;

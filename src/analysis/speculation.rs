@@ -12,7 +12,7 @@ pub struct DraftTally {
     drafted: u64,
     accepted: u64,
     histogram: Vec<u64>,
-    /// Some request drafted without saying in how many steps.
+    /// Whether any request had drafts but did not report its number of draft steps.
     steps_unknown: bool,
 }
 
@@ -52,7 +52,7 @@ pub fn from_counters(engine: &EngineReport) -> Option<Speculation> {
     }
     let accepted = match rise(Quantity::ACCEPTED) {
         Some(accepted) => accepted,
-        // SGLang counts only steps. Each gives a token of its own, and so does each prefill.
+        // SGLang counts only steps. Each step and each prefill produces one token that is not a draft.
         None => (rise(Quantity::OUTPUT)? - steps? - rise(Quantity::QUEUED)?).max(0.0),
     };
     let by_position =

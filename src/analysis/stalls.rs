@@ -1,16 +1,16 @@
-//! How much of the decoding is lost to other requests' prefill.
+//! How much decoding time is lost to other requests' prefill.
 //!
-//! A step that no prefill can have been part of is clean. What the other steps take beyond a clean
-//! one is the stall.
+//! A step is clean if it cannot have contained any prefill. The stall is the time that the other steps take
+//! beyond a clean step.
 
-use super::clean_step::{self, CleanSteps, Company, SeenStep};
+use super::clean_step::{self, CleanSteps, PrefillEvidence, SeenStep};
 use super::timeline::{Delivery, RequestTiming, Timeline};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::time::seconds_of_micros;
 
-/// Streams that run together see the same steps, so of a large cell only some are looked at.
+/// Concurrent streams see the same steps, so a large cell is sampled down to about this many steps.
 const MOST_STEPS: f64 = 250_000.0;
 
 /// The tokens of one step reach their streams within this share of a step of each other.
@@ -19,52 +19,54 @@ const SAME_STEP: f64 = 0.05;
 /// A clean step must be known for this share of the time in steps that may have been stalled.
 const LEAST_COVERED: f64 = 0.8;
 
-/// One kind of step is shorter than another, and not by chance, at this share of its time.
+/// One kind of step is clearly shorter than another kind if it takes less than this share of the other's
+/// time.
 const CLEARLY_SHORTER: f64 = 0.8;
 
 #[derive(Clone, Copy)]
 pub struct Stalls {
-    /// Of the measured requests' decoding.
+    /// The stalled time as a share of the measured requests' decoding time.
     pub share: f64,
     pub prompt_tokens_per_step: f64,
-    /// None if no prefill met a request that was decoding.
+    /// The stall that one prompt token causes. None if no prefill overlapped a request that was decoding.
     pub seconds_per_prompt_token: Option<f64>,
-    /// Whether requests were seen to wait while no prefill went on.
+    /// Whether requests were observed to wait while no prefill was running.
     pub had_full_batch: bool,
 }
 
-/// When each request was sent, had its first token and had its last. Each list is in order.
+/// The times of each request's send, first token and last token. Each list is sorted separately.
 struct RequestTimes {
     sends: Vec<f64>,
-    /// For a request that had no token, its end is in both.
+    /// A request without any token has its end time in both `firsts` and `lasts`.
     firsts: Vec<f64>,
     lasts: Vec<f64>,
-    /// The uncached tokens of all the prompts before each place in `firsts`.
+    /// For each index in `firsts`, the sum of the uncached prompt tokens of all earlier entries.
     prompt_tokens_before: Vec<f64>,
 }
 
 pub struct Steps {
     request_times: RequestTimes,
     seen: Vec<SeenStep>,
-    /// Only one request in this many is looked at.
+    /// Only one request in this many is analysed.
     stride: usize,
     requests: usize,
-    /// Before the first measured token, the server may still have been compiling its kernels.
+    /// The time of the first measured token. Before this time, the server may still have been compiling
+    /// kernels.
     warm_from: f64,
-    /// How many steps a request waits for its first token.
+    /// The mean wait for a first token, in steps.
     steps_waited: f64,
 }
 
 impl RequestTimes {
     fn new(timeline: &Timeline) -> Self {
-        // One that was turned away was never prefilled.
+        // A rejected request was never prefilled.
         let taken = || timeline.timings.iter().filter(|timing| timing.was_taken());
         let in_order = |time: fn(&RequestTiming) -> f64| {
             let mut times: Vec<f64> = taken().map(time).collect();
             times.sort_unstable_by(f64::total_cmp);
             times
         };
-        // A request that was cut off may not have been told its length.
+        // The server may not have reported the prompt length of a cut-off request.
         let usual = mean(timeline.succeeded().map(RequestTiming::fresh_input)).unwrap_or(0.0);
         let tokens = |timing: &RequestTiming| match timing.delivery {
             Delivery::Nothing => 0.0,
@@ -91,21 +93,22 @@ impl RequestTimes {
         self.firsts.partition_point(|&first| first <= time)
     }
 
-    /// Of the prompts whose prefill ended after one time, and by another.
+    /// The uncached tokens of the prompts whose prefill ended later than `after` and no later than `by`.
     fn prompt_tokens(&self, after: f64, by: f64) -> f64 {
         let before = |time| self.prompt_tokens_before[self.firsts_by(time)];
         before(by) - before(after)
     }
 
-    /// An engine chooses a step's work as it begins, so a request that is sent later is not in it.
-    fn company(&self, start: f64, end: f64) -> Company {
+    /// An engine schedules a step's work when the step begins, so a request that is sent later is not in the
+    /// step.
+    fn prefill_evidence(&self, start: f64, end: f64) -> PrefillEvidence {
         let begun = self.firsts_by(start);
         if self.firsts_by(end) > begun {
-            Company::FirstToken
+            PrefillEvidence::FirstToken
         } else if self.sends.partition_point(|&sent| sent < start) > begun {
-            Company::Waiting
+            PrefillEvidence::Waiting
         } else {
-            Company::None
+            PrefillEvidence::None
         }
     }
 
@@ -157,7 +160,7 @@ impl Steps {
                 seconds: end - start,
                 streams: request_times.streams(start, end),
                 prompt_tokens: request_times.prompt_tokens(start + lag, end + lag),
-                company: request_times.company(start, end),
+                prefill: request_times.prefill_evidence(start, end),
                 is_measured,
                 is_first: record.ttft_us() == step.at_us.checked_sub(step.time_us),
             });
@@ -169,46 +172,49 @@ impl Steps {
         self.request_times.prompt_tokens(timing.sent, timing.first) - timing.fresh_input()
     }
 
-    /// The most streams, if others waited then and yet the steps were short: so they were in a queue.
-    /// The steps of a prefill that takes several are no shorter than its last.
+    /// The size of a full batch: the highest number of streams, if other requests waited then and the steps
+    /// were short. Short steps show that those requests were queued, because each step of a chunked prefill
+    /// is at least as long as its last step.
     fn full_batch(&self) -> Option<u64> {
         let most = self.seen.iter().map(|step| step.streams).max()?;
-        let with = |company| self.seen.iter().filter(move |step| step.company == company);
-        let full = with(Company::Waiting).filter(|step| step.streams == most);
+        let with = |prefill| self.seen.iter().filter(move |step| step.prefill == prefill);
+        let full = with(PrefillEvidence::Waiting).filter(|step| step.streams == most);
         let waiting = mean(full.map(|step| step.seconds))?;
-        let prefilling = mean(with(Company::FirstToken).map(|step| step.seconds))?;
+        let prefilling = mean(with(PrefillEvidence::FirstToken).map(|step| step.seconds))?;
         (waiting < CLEARLY_SHORTER * prefilling).then_some(most.into())
     }
 
-    /// None if no step was seen, or none shows what a clean one takes.
+    /// None if no step was observed, or if the duration of a clean step is unknown.
     pub fn stalls(&self, cell: &CellResult, timeline: &Timeline) -> Option<Stalls> {
         if cell.has_grouped_tokens() {
             return None;
         }
         let slot_limit = cell.server.slot_limit.or_else(|| self.full_batch());
-        // With every slot decoding, those that wait are only in the queue.
-        let is_clean = |step: &SeenStep| match step.company {
-            Company::None => true,
-            Company::Waiting => slot_limit.is_some_and(|limit| u64::from(step.streams) >= limit),
-            Company::FirstToken => false,
+        // When every slot is decoding, the waiting requests are queued and are not being prefilled.
+        let is_clean = |step: &SeenStep| match step.prefill {
+            PrefillEvidence::None => true,
+            PrefillEvidence::Waiting => {
+                slot_limit.is_some_and(|limit| u64::from(step.streams) >= limit)
+            }
+            PrefillEvidence::FirstToken => false,
         };
         let measured = || self.seen.iter().filter(|step| step.is_measured);
         let clean = || self.seen.iter().filter(|step| is_clean(step));
-        let suspects: Vec<&SeenStep> = measured().filter(|step| !is_clean(step)).collect();
-        let has_room = slot_limit.is_some() || self.steps_waited <= clean_step::MOST_STEPS_WAITED;
-        let by_later_steps =
-            excess(&suspects, &CleanSteps::new(clean().filter(|step| !step.is_first)));
-        let stalled = match by_later_steps.or_else(|| excess(&suspects, &CleanSteps::new(clean())))
-        {
+        let maybe_stalled: Vec<&SeenStep> = measured().filter(|step| !is_clean(step)).collect();
+        let is_below_token_limit =
+            slot_limit.is_some() || self.steps_waited <= clean_step::MOST_STEPS_WAITED;
+        let later_clean_steps = CleanSteps::new(clean().filter(|step| !step.is_first));
+        let by_clean_steps = excess(&maybe_stalled, &later_clean_steps)
+            .or_else(|| excess(&maybe_stalled, &CleanSteps::new(clean())));
+        let stalled = match by_clean_steps {
             Some(seconds) => seconds,
-            None if has_room => clean_step::excess_by_prompt_tokens(&suspects)?,
+            None if is_below_token_limit => clean_step::excess_by_prompt_tokens(&maybe_stalled)?,
             None => return None,
         };
-        // No step is stalled for longer than the prefill of the prompts that it took in.
-        let prefills = measured().map(|step| step.prompt_tokens).sum::<f64>()
-            * most_prefill_per_token(cell, timeline)?;
-        let stalled = if prefills > 0.0 { stalled.clamp(0.0, prefills) } else { stalled.max(0.0) };
         let prompt_tokens: f64 = measured().map(|step| step.prompt_tokens).sum();
+        // A step cannot stall for longer than the prefill of the prompts in that step.
+        let prefills = prompt_tokens * most_prefill_per_token(cell, timeline)?;
+        let stalled = if prefills > 0.0 { stalled.clamp(0.0, prefills) } else { stalled.max(0.0) };
         Some(Stalls {
             share: ratio(stalled, measured().map(|step| step.seconds).sum())?.min(1.0),
             prompt_tokens_per_step: prompt_tokens / measured().count() as f64,
@@ -218,7 +224,8 @@ impl Steps {
     }
 }
 
-/// In seconds: by the server's own clock, or else by the wait for a first token.
+/// An upper bound on the prefill seconds per token. It uses the server's own clock, or else the wait for a
+/// first token.
 fn most_prefill_per_token(cell: &CellResult, timeline: &Timeline) -> Option<f64> {
     let by_requests = cell.figures.phases.prefill_ms.map(|prefill| prefill.mean);
     let by_server =
@@ -228,7 +235,7 @@ fn most_prefill_per_token(cell: &CellResult, timeline: &Timeline) -> Option<f64>
     Some(ratio(seconds, mean(timeline.finished().map(RequestTiming::fresh_input))?).unwrap_or(0.0))
 }
 
-/// What these steps took beyond clean ones of about as many streams.
+/// The total seconds that these steps took beyond clean steps with about the same number of streams.
 fn excess(steps: &[&SeenStep], clean: &CleanSteps) -> Option<f64> {
     let mut covered = 0.0;
     let mut excess = 0.0;

@@ -1,4 +1,4 @@
-//! How much a cell of no given length has to measure. The stop rule and the time estimate both go by this.
+//! How much a cell without a fixed length must measure. The stop rule and the ETA both use this target.
 
 use crate::model::goals::Objective;
 use crate::model::load::Load;
@@ -10,12 +10,12 @@ use crate::stats::policy::{
     EXPLORING_MARGIN, FEWEST_BLOCKS, FEWEST_REQUESTS, MOST_BLOCKS, TOLERANCE,
 };
 
-/// The least that a cell measures, however steady its server.
+/// The minimum that a cell measures, however steady the server is.
 pub struct Target {
     pub jobs: u64,
-    /// The length of its steady window, in turnovers.
+    /// The length of the steady window, in turnovers.
     pub turnovers: f64,
-    /// Its margin of error, as a share.
+    /// The margin of error, as a share.
     pub margin: f64,
 }
 
@@ -30,7 +30,7 @@ impl Target {
         } else {
             FEWEST_REQUESTS
         };
-        // Even equal requests wait differently for their first token, by their place in the turnover.
+        // Even equal requests have different TTFTs, which depend on their position in the turnover.
         let for_slots = if has_verdicts { slots } else { slots / MOST_BLOCKS as u64 };
         let within = load.margin_of_error().unwrap_or(TOLERANCE);
         Self {
@@ -45,14 +45,15 @@ impl Target {
         }
     }
 
-    /// A request's wait in a queue depends on its place in the turnover, so a whole turnover is measured.
+    /// Raises the target to a whole turnover if there is a queue, because a request's wait depends on its
+    /// position in the turnover.
     pub fn given(self, load: &Load, estimates: &Estimates) -> Self {
         let turnover = load.closed_slots().filter(|_| estimates.has_queue).unwrap_or(0);
         Self { jobs: self.jobs.max(turnover.into()), ..self }
     }
 }
 
-/// Whether a cell's throughput is known as well as that of a listed level has to be.
+/// Whether a cell's throughput meets the stop target of a listed level.
 pub fn is_measured_in_full(cell: &CellResult) -> bool {
     let estimates = &cell.estimates;
     let target =

@@ -1,8 +1,10 @@
 //! Whether a server keeps up with an open loop.
 //!
-//! It does if latency does not grow: at 3% over a server's capacity, each second adds 0.03 s to the
-//! wait. It does not if it completes fewer requests than it is offered. Both also look so while its
-//! batch is still filling, which cannot raise latency faster than the square root of the time.
+//! The server keeps up if latency does not grow. At 3% over the server's capacity, each second adds 0.03 s to
+//! the wait. The server does not keep up if it completes fewer requests than it is offered.
+//!
+//! Both signs of overload also appear while the batch is still filling. But a filling batch cannot raise
+//! latency faster than the square root of the time.
 
 use super::blocks::Steady;
 use super::timeline::{Delivery, Ending, RequestTiming, Timeline};
@@ -45,7 +47,8 @@ pub fn offered_rate(timeline: &Timeline, load: &Load) -> Option<f64> {
     Some(load.rate().or(of_trace)? * timeline.turns_per_job())
 }
 
-/// A share of failures is a percentile of a latency that is either nothing or endless.
+/// Tests the share of failures as a percentile of a latency that is 0 for a success and infinite for a
+/// failure.
 fn has_few_failures(timeline: &Timeline, overlap: f64, risk: Risk) -> Verdict {
     let outcome = |timing: &RequestTiming| if timing.has_failed() { f64::INFINITY } else { 0.0 };
     let outcomes: Vec<f64> = timeline.measured().map(outcome).collect();
@@ -71,7 +74,7 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
 
     let all = timeline.succeeded().filter(|it| it.phase != Phase::Cooldown).collect_vec();
     let loaded = steady.under_full_load().filter(|it| it.ending == Ending::Ok).collect_vec();
-    // Where lengths differ, the long requests go on filling the batch for longer.
+    // If lengths differ, the long requests make the batch take longer to fill.
     let turnovers =
         if timeline.has_alike_requests() { SETTLING_TURNOVERS } else { FEWEST_BLOCKS as f64 };
     let is_long_enough = loaded.len() as u64 >= FEWEST_REQUESTS
@@ -88,7 +91,8 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
     let grows = |growth: Mean, filling: f64| {
         growth.margin_at(risk).is_some_and(|margin| growth.value - margin - filling > TOLERANCE)
     };
-    // A batch that fills does not add to the wait for a first token, but a held reply's wait is all of it.
+    // A filling batch does not increase the wait for a first token. But a held reply's wait includes its
+    // decoding.
     let span = all[all.len() - 1].planned - all[0].planned;
     let in_waits = if timeline.is_streamed() { 0.0 } else { decoding / span };
     let waits_grow =
@@ -99,11 +103,11 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
         return Some(Sustained { verdict: Verdict::No, seems_so: false });
     }
 
-    // Growth within the tolerance may be that of one replica among several, which is far over its capacity.
+    // Growth within the tolerance may come from one of several replicas that is far over its capacity.
     let has_stopped_growing =
         late_growth.margin().is_some_and(|margin| late_growth.value <= margin);
     let is_flat = growth.margin_at(risk).is_some_and(|margin| growth.value + margin <= TOLERANCE);
-    let verdict = match is_long_enough && timeline.has_the_asked_lengths() {
+    let verdict = match is_long_enough && timeline.has_requested_lengths() {
         false => Verdict::Unknown(Reason::TooShort),
         true if is_flat && has_stopped_growing => Verdict::Yes,
         true => Verdict::Unknown(Reason::TooClose),
@@ -112,7 +116,7 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
     Some(Sustained { verdict, seems_so })
 }
 
-/// The part of a latency that grows as a batch fills. A held reply may be all decoding.
+/// The part of a latency that grows as a batch fills. For a held reply, the whole latency may be decoding.
 fn decoding_time(timeline: &Timeline, steady: &Steady, during: &Range<f64>) -> Option<f64> {
     let decoding = |timing: &RequestTiming| match timing.delivery {
         Delivery::Held => timing.ended - timing.sent,
@@ -122,7 +126,7 @@ fn decoding_time(timeline: &Timeline, steady: &Steady, during: &Range<f64>) -> O
     Some(mean(ended.map(decoding))?.max(steady.turnover))
 }
 
-/// The requests that ended in this time, as a share of those offered. None if too few were offered.
+/// The requests that ended in this period, as a share of the offered requests. None if too few were offered.
 fn served_share(
     timeline: &Timeline,
     during: &Range<f64>,
@@ -140,20 +144,20 @@ fn served_share(
         let block = ((timing.ended - during.start) / seconds) as usize;
         shares[block.min(blocks - 1)] += 1.0 / (rate * seconds);
     }
-    // Requests end whole, so the count may be off by one.
+    // Only whole requests are counted, so the count may be off by one.
     Some(Mean::of(&shares)?.widened(offered.recip()).at_least(LEAST_MARGIN))
 }
 
-/// In seconds per second, from each block of requests to the next. Under overload these differences
-/// are independent, as a backlog is a random walk.
+/// The growth of latency from each block of requests to the next, in seconds per second. Under overload these
+/// differences are independent, because a backlog is a random walk.
 ///
-/// Each reply is scaled to `tokens`, so that the variation of the lengths is not taken for growth.
+/// Each reply is scaled to `tokens` tokens, so that variation in length is not mistaken for growth.
 fn latency_growth(requests: &[&RequestTiming], tokens: f64, differences: usize) -> Option<Mean> {
     let scaled = |timing: &&RequestTiming| {
         let pace = ratio(timing.last - timing.first, timing.tokens.into()).unwrap_or(0.0);
         timing.first - timing.planned + tokens * pace
     };
-    // A block's slow requests stand for it, as only one replica among several may have a backlog.
+    // A block is represented by its slow requests, because only one of several replicas may have a backlog.
     let latency = |block: &[&RequestTiming]| {
         let sorted = block.iter().map(scaled).sorted_by(f64::total_cmp).collect_vec();
         quantile::of_sorted(&sorted, 1.0 - SLOW_SHARE)

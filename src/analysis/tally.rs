@@ -1,4 +1,4 @@
-//! Measured requests, folded into figures.
+//! Aggregates measured requests into figures.
 
 use super::pooled::Pooled;
 use super::speculation::DraftTally;
@@ -20,13 +20,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::rc::Rc;
 
-/// Further kinds of message are counted with others of the same kind and status.
+/// Beyond this many error groups, new messages are grouped only by their failure kind and HTTP status.
 const MOST_ERROR_GROUPS: usize = 50;
 
-/// Further categories or turns are counted only in the whole.
+/// Beyond this many categories or turns, further requests count only in the cell's totals.
 const MOST_GROUPS: usize = 100;
 
-/// A prompt has the length that was asked if it is within one part in this many, or a token a text.
+/// A prompt has the requested length if it is within one part in this many, or within one token per text.
 const LENGTH_PARTS: u32 = 100;
 
 /// A model that is told not to think may still write an empty pair of think tags.
@@ -43,13 +43,13 @@ pub struct Tally {
     defects: BTreeMap<Defect, u64>,
     errors: BTreeMap<Failure, ErrorGroup>,
     totals: TokenTotals,
-    /// The tokens of successful requests, with those of cut-off ones.
+    /// The input tokens of successful and cut-off requests.
     input_served: f64,
     output_served: f64,
     cached: f64,
-    /// The input tokens of the requests that told how many of them were cached.
+    /// The input tokens of the requests that reported their cached tokens.
     input_with_cache_counts: f64,
-    /// The input tokens that earlier prompts had, if any request told.
+    /// The input tokens that were also in earlier prompts. None if no record has this count.
     reusable: Option<f64>,
     has_uncounted_input: bool,
     sent: u64,
@@ -114,7 +114,7 @@ impl Tally {
         }
     }
 
-    /// For a request that is not measured otherwise.
+    /// Adds only the first-token metrics, for a request that is not otherwise measured.
     pub fn add_first_token(&mut self, record: &Record) {
         for (metric, values) in &mut self.by_request {
             if metric.is_of_first_token() {
@@ -123,7 +123,7 @@ impl Tally {
         }
     }
 
-    /// What counts even if the request did not get to finish.
+    /// Adds the figures that count even if the request was cut off.
     fn add_output(&mut self, record: &Record, tokens: f64) {
         self.input_served += f64::from(record.input_tokens.unwrap_or(0));
         self.output_served += tokens;
@@ -156,7 +156,7 @@ impl Tally {
             *self.reusable.get_or_insert(0.0) += f64::from(tokens.min(input));
         }
         self.has_uncounted_input |= record.input_tokens.is_none();
-        // Tokens that should not have been cached may have been prefilled by another worker, within the same wait.
+        // Unexpected cached tokens may have been prefilled by another worker during the same wait.
         if self.shares_prefixes || !self.has_hit_the_cache(record) {
             self.prefill.add(record.prefill_rate(self.depth));
         }
@@ -167,7 +167,7 @@ impl Tally {
             self.drafts.add(drafts);
         }
         self.server_timed += u64::from(record.server.decode_ms.is_some());
-        self.add_remarks(record);
+        self.count_reply_properties(record);
         if record.is_buffered() {
             self.replies.buffered += 1;
         } else {
@@ -180,7 +180,7 @@ impl Tally {
         record.turn <= Some(1) && record.cached_tokens > Some(self.template_tokens)
     }
 
-    fn add_remarks(&mut self, record: &Record) {
+    fn count_reply_properties(&mut self, record: &Record) {
         let hit_the_cache = self.has_hit_the_cache(record);
         if let Some(defect) = record.invalid {
             *self.defects.entry(defect).or_default() += 1;
@@ -221,7 +221,7 @@ impl Tally {
         });
     }
 
-    /// For a request whose events cannot show its steps: each is given the mean.
+    /// Adds `steps` steps of the mean time and size, for a request whose events do not show its steps.
     fn add_mean_steps(&mut self, record: &Record, steps: u64) {
         if record.events_us.len() > 1 {
             let time: u64 = record.gaps_us().sum();
@@ -232,7 +232,7 @@ impl Tally {
     }
 
     fn add_failure(&mut self, failure: &Failure) {
-        // Messages that differ only in their numbers are the same complaint.
+        // Messages that differ only in their numbers are the same error.
         let words =
             failure.message.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
         let mut key = Failure { message: words.collect(), ..failure.clone() };
@@ -243,7 +243,7 @@ impl Tally {
         self.errors.entry(key).or_insert_with(new_group).count += 1;
     }
 
-    /// Frees the memory of the values so far.
+    /// Moves the values collected so far to the file, to free their memory.
     pub fn move_values_to(&mut self, file: &Rc<File>) {
         let of_metrics = self.by_request.iter_mut().map(|(_, values)| values);
         let others =

@@ -58,7 +58,7 @@ pub fn analyse_at(load: Load, records: &[Record]) -> CellResult {
 }
 
 impl CellResult {
-    /// A sound cell of a hundred requests with this steady throughput.
+    /// A valid cell of a hundred requests with this steady throughput.
     pub fn serving(streams: u32, output_tokens_per_s: f64) -> Self {
         let mut cell = Self {
             status: CellStatus::Ok,
@@ -86,7 +86,7 @@ pub fn assert_near(value: f64, expected: f64, share: f64) {
 }
 
 #[test]
-fn tokens_to_an_event_change_itl_and_nothing_else() {
+fn tokens_per_event_change_itl_and_nothing_else() {
     let counted =
         Record { output_tokens: Some(400), event_tokens: Some(vec![4; 100]), ..even(0, 100, 40) };
     let uncounted = Record { event_tokens: None, ..counted.clone() };
@@ -121,7 +121,7 @@ fn a_step_is_the_same_as_one_event_or_as_a_burst() {
 }
 
 #[test]
-fn bursts_flatter_itl_but_not_tpot() {
+fn bursts_lower_the_median_itl_but_not_tpot() {
     let off = analyse(&[even(0, 201, 23)]).figures;
     let on = analyse(&[bursts(92)]).figures;
     assert_eq!(on.stream.itl_ms.unwrap().p50, 0.3);
@@ -147,7 +147,7 @@ fn a_reply_delivered_at_once_has_no_decode_rate() {
 }
 
 #[test]
-fn a_straggler_drags_the_whole_run_but_not_the_steady_rate() {
+fn a_straggler_lowers_the_whole_cell_rate_but_not_the_steady_rate() {
     let records: Vec<Record> = (0..80)
         .map(|index| even(index / 8 * 2000, if index == 79 { 2000 } else { 100 }, 20))
         .collect();
@@ -258,7 +258,7 @@ fn a_limit_that_held_nothing_back_is_no_backlog_however_late_the_client_was() {
     }
 }
 
-/// The verdict on a request every 500 ms to one slot. Each reply is its tokens and its step in ms.
+/// The verdict for one request every 500 ms on a server with one slot. Each reply is (tokens, step in ms).
 fn sustained_by_one_slot(replies: impl IntoIterator<Item = (u64, u64)>) -> Option<Verdict> {
     let mut records = Vec::new();
     let mut free_at = 0;
@@ -273,7 +273,7 @@ fn sustained_by_one_slot(replies: impl IntoIterator<Item = (u64, u64)>) -> Optio
 }
 
 #[test]
-fn an_overload_that_the_order_of_the_lengths_could_explain_is_too_close_to_tell() {
+fn an_overload_that_the_order_of_the_lengths_could_explain_is_inconclusive() {
     // Both take 550 ms for a request, on average.
     assert_eq!(sustained_by_one_slot([(55, 10); 40]), Some(Verdict::No));
     let uneven = [[(10, 10); 5], [(100, 10); 5]].concat().repeat(4);
@@ -288,7 +288,7 @@ fn a_backlog_that_begins_late_in_a_cell_is_seen() {
 }
 
 #[test]
-fn the_doubt_about_a_mean_length_is_its_margin_of_error() {
+fn the_uncertainty_of_a_mean_length_is_its_margin_of_error() {
     // A mean of 200 with a standard error of 25.82. Student's t for sixteen replies is 2.131.
     let records: Vec<Record> =
         [100, 300].repeat(8).iter().map(|&tokens| even(0, tokens, 10)).collect();
@@ -297,7 +297,7 @@ fn the_doubt_about_a_mean_length_is_its_margin_of_error() {
 
 #[test]
 fn a_stall_is_never_longer_than_the_prefill_that_the_server_reports() {
-    // Two streams take turns to start, and every step in which one does so happens to be slow.
+    // Two streams start in turn, and every step in which a stream starts is slow by chance.
     let stall_share = |prefill_ms| {
         let records = (0..40).map(|index| Record {
             server: ServerFigures { prefill_ms: Some(prefill_ms), ..ServerFigures::default() },
@@ -324,7 +324,7 @@ fn a_long_prefill_is_no_pause_even_beside_a_cached_prompt_that_was_cut_off() {
 }
 
 #[test]
-fn thin_or_short_samples_are_pointed_out() {
+fn few_requests_and_short_replies_raise_warnings() {
     assert!(analyse(&vec![even(0, 5, 10); 20]).warns(Code::FewSamples));
     assert!(analyse(&vec![even(0, 5, 10); 100]).warnings.is_empty());
     let requested = Requested { output_tokens: Some(512), forced: true, ..Requested::default() };
@@ -428,7 +428,7 @@ fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
         [limit(16, 32), limit(1, 4), limit(16, 16), limit(256, 64)],
         [Some(16), Some(1), None, None]
     );
-    // One prompt a second gets through prefill, and then decodes for five.
+    // One prompt per second completes its prefill, and then decodes for five seconds.
     let records: Vec<Record> = (0..100u64)
         .map(|index| {
             let sent = if index < 32 { 0 } else { (index - 26) * 1000 };
@@ -440,7 +440,8 @@ fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
 
 #[test]
 fn under_a_rate_a_session_is_a_user_while_it_pauses_too() {
-    // Ten begin each second. Each has two replies of 100 ms, with 800 ms between.
+    // Ten sessions begin per second. Each session has two replies of 100 ms, with a pause of 800 ms between
+    // them.
     let turn = |session: u64, turn: u32| {
         let start_us = 100_000 * session + 900_000 * u64::from(turn - 1);
         let mut record = Record {

@@ -1,4 +1,4 @@
-//! A request's time, parted into waiting, prefill, decoding and stalls.
+//! A request's time, split into waiting, prefill, decoding and stalls.
 
 use super::stalls::{Stalls, Steps};
 use super::timeline::{Delivery, RequestTiming, Timeline};
@@ -6,16 +6,16 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
 use crate::model::results::time_spent::TimeSpent;
 
-/// If more replies than this share were held on the way, the others may not stand for them.
+/// If more than this share of the replies was held, the other replies may not be representative.
 const MOST_HELD: f64 = 0.1;
 
-/// The engine's counters are used if no more of the requests than this share were the warm-up.
+/// The engine's counters are used only if at most this share of the requests were warm-up requests.
 const MOST_WARM_UP: f64 = 0.1;
 
-/// With this stall share and no full batch, a queue is taken to be one for prefill.
+/// With at least this stall share and no full batch, a queue is assumed to be waiting for prefill.
 const MUCH_PREFILL: f64 = 0.3;
 
-/// None unless the replies came as they were made.
+/// None unless the replies were streamed without buffering.
 pub fn of(
     cell: &CellResult,
     timeline: &Timeline,
@@ -61,17 +61,18 @@ pub fn of(
 /// The seconds that each prompt token ahead of a request adds to its wait.
 fn pace_of_the_queue(stalls: Stalls) -> Option<f64> {
     let seconds = stalls.seconds_per_prompt_token?;
-    // A prompt that goes in chunks also waits for the decoding in their steps.
+    // A chunked prefill also waits for the decoding in each of its steps.
     let is_always_prefilling = stalls.share >= MUCH_PREFILL && !stalls.had_full_batch;
     Some(if is_always_prefilling { seconds / stalls.share } else { seconds })
 }
 
-/// The mean time from when the server took a request on to its first token, and who says so.
+/// The mean milliseconds from when the server scheduled a request until its first token, and the source of
+/// the figure.
 fn own_prefill(cell: &CellResult, timeline: &Timeline) -> Option<(f64, &'static str)> {
     if let Some(prefill) = cell.figures.phases.prefill_ms {
         return Some((prefill.mean, "server"));
     }
-    // The counters have the warm-up in them too, whose prompts may have been prefilled in a burst.
+    // The counters include the warm-up, whose prompts may have been prefilled in a burst.
     let warm_up = timeline.timings.iter().filter(|timing| timing.is_warmup()).count();
     if warm_up as f64 > MOST_WARM_UP * timeline.timings.len() as f64 {
         return None;

@@ -1,4 +1,4 @@
-//! When each request of a cell waited and when it was served. Verdicts are worked out from this.
+//! When each request of a cell waited and when it was served. Verdicts are computed from this timeline.
 
 use super::tokens_over_time::TokensOverTime;
 use crate::model::failure::{Failure, FailureKind};
@@ -14,10 +14,11 @@ use itertools::Itertools;
 
 use std::collections::HashMap;
 
-/// So many gaps give their median, and sorting all those of every reply would be slow.
+/// A reply's median gap uses only its first gaps, up to this number. Sorting all gaps of every reply would be
+/// slow.
 const GAPS_FOR_A_MEDIAN: usize = 15;
 
-/// What a reply of one token is taken to have had, so that it has a pace too.
+/// The assumed number of later steps in a reply of one token, so that such a reply also has a pace.
 const FEWEST_LATER_STEPS: f32 = 0.5;
 
 /// How a request ended.
@@ -27,19 +28,20 @@ pub enum Ending {
     CutOff,
     Unsent,
     Cancelled,
-    /// The server turned it away, as a working one does when it has too much.
+    /// The server rejected the request, as a working server does under overload.
     Rejected,
     /// The connection could not be made, or broke.
     Disconnected,
     Failed,
 }
 
-/// How a request's output came.
+/// How a request's output arrived.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delivery {
     Nothing,
     Streamed,
-    /// Not streamed, or buffered on the way, so its times do not show when the server began it.
+    /// The reply was not streamed, or was buffered in transit. Its times do not show when the server began
+    /// it.
     Held,
 }
 
@@ -57,7 +59,7 @@ impl Ending {
     fn of_failure(failure: &Failure) -> Self {
         use FailureKind::{Connect, Http, Network, Tls, Truncated};
         match (failure.kind, failure.http_status) {
-            // 503 and 529 are what an overloaded server says.
+            // An overloaded server replies with 503 or 529.
             (Http, Some(400..500 | 503 | 529)) => Self::Rejected,
             (Connect | Tls | Network | Truncated, _) => Self::Disconnected,
             _ => Self::Failed,
@@ -78,7 +80,8 @@ impl Delivery {
     }
 }
 
-/// One request. Times are in seconds from the cell's start, and any that never came is `ended`.
+/// The timing of one request. Times are in seconds from the cell's start. The time of an event that never
+/// happened is set to `ended`.
 #[derive(Clone, Copy)]
 pub struct RequestTiming {
     pub planned: f64,
@@ -86,32 +89,33 @@ pub struct RequestTiming {
     pub first: f64,
     pub last: f64,
     pub ended: f64,
-    /// When its slot was free again.
+    /// When the request's slot became free again.
     pub freed: f64,
     pub tokens: f32,
     pub input: f32,
-    /// The part of that which the server says it had cached.
+    /// The part of `input` that the server reports as cached.
     pub cached: f32,
-    /// 0 for a reply of one event, and None where the events do not show it.
+    /// The TPOT is 0 for a reply of one event, and None if the events do not show the TPOT.
     pub tpot_ms: Option<f32>,
-    /// The mean time between its events, in seconds.
+    /// The mean time between the reply's events, in seconds.
     pub gap: f32,
-    /// The same for the engine's steps, where the server counts them.
+    /// The mean time of an engine step, in seconds. It equals `gap` unless the server reports its number of
+    /// steps.
     pub step: f32,
-    /// The median time between its first events, which leaves out most stalls.
+    /// The median time between the reply's first events, in seconds. The median excludes most stalls.
     pub usual_gap: f32,
-    /// The most tokens that it was allowed.
+    /// The request's output token limit.
     pub limit: f32,
     pub ending: Ending,
-    /// The server completed the reply, and it is of no use.
+    /// Whether the server completed the reply, but the reply is unusable.
     pub is_invalid: bool,
     pub delivery: Delivery,
     pub phase: Phase,
 
-    /// It is not a later turn of a conversation.
+    /// Whether the request is the first request of its job.
     pub opens: bool,
     pub slot_state: Option<SessionSlots>,
-    /// Its place among the classes of a mix.
+    /// The index of the request's class in `Timeline::classes`.
     pub class: Option<u8>,
 }
 
@@ -159,7 +163,7 @@ impl RequestTiming {
         self.phase == Phase::Measure
     }
 
-    /// The engine's steps for it, or its tokens if those are not seen.
+    /// The number of engine steps for the request, or its number of tokens if the steps are not visible.
     pub fn steps(&self) -> f64 {
         let decoding = self.last - self.first;
         match ratio(decoding, self.step.into()) {
@@ -168,7 +172,8 @@ impl RequestTiming {
         }
     }
 
-    /// Whether its sessions were as they are in the long run, or it is of none.
+    /// Whether the session slots were in their steady state when the request was sent. True for a load
+    /// without session slots.
     pub fn met_steady_slots(&self) -> bool {
         self.slot_state.is_none_or(|slot_state| slot_state == SessionSlots::Steady)
     }
@@ -181,32 +186,33 @@ impl RequestTiming {
         matches!(self.ending, Ending::Rejected | Ending::Disconnected | Ending::Failed)
     }
 
-    /// Whether its user got nothing of use, so that it misses every limit.
+    /// Whether the user got no usable reply. Such a request misses every limit.
     pub fn is_useless(&self) -> bool {
         self.has_failed() || self.is_invalid
     }
 
-    /// Whether the server may have worked on it.
+    /// Whether the server may have worked on the request.
     pub fn was_taken(&self) -> bool {
         !matches!(self.ending, Ending::Unsent | Ending::Rejected)
     }
 
-    /// The tokens of its prompt that had to be prefilled.
+    /// The prompt tokens that were not cached, and so had to be prefilled.
     pub fn fresh_input(&self) -> f64 {
         (self.input - self.cached).max(0.0).into()
     }
 
-    /// Whether its tokens count toward throughput.
+    /// Whether the request's tokens count toward throughput.
     pub fn was_served(&self) -> bool {
         self.delivery != Delivery::Nothing && !self.has_failed()
     }
 
-    /// Whether its tokens are all that the server was left to make for it.
+    /// Whether the request reached its intended length: it finished, or was cancelled as planned.
     pub fn has_its_length(&self) -> bool {
         matches!(self.ending, Ending::Ok | Ending::Cancelled)
     }
 
-    /// For how long nothing had come when it ended.
+    /// The seconds from the request's last token to its end. If no token arrived, the time starts at the
+    /// send.
     fn final_silence(&self) -> f64 {
         let since = if self.delivery == Delivery::Nothing { self.sent } else { self.last };
         self.ended - since
@@ -219,33 +225,36 @@ pub const OTHERS: &str = "";
 /// Every request of a cell, warm-up included.
 #[derive(Clone, Default)]
 pub struct Timeline {
-    /// In the order planned, once `sort` has been called.
+    /// The requests. They are in planned order after `sort` has been called.
     pub timings: Vec<RequestTiming>,
-    /// The tokens of its streamed replies.
+    /// The tokens of the streamed replies.
     pub tokens_over_time: TokensOverTime,
-    /// The mean length of a reply, where lengths are drawn from a range or a mix and then forced.
-    asked_length: Option<f64>,
-    /// The tokens and the events of the replies that succeeded, after the first event of each.
+    /// The mean requested reply length. None unless lengths are drawn from a range or a mix, and are forced.
+    requested_length: Option<f64>,
+    /// The tokens of the successful streamed replies, excluding each reply's first event. `later_events`
+    /// counts the matching events.
     later_tokens: f64,
     later_events: f64,
-    /// The names of a mix's classes; or of the categories that have limits of their own, and then `OTHERS`.
+    /// The names of a mix's classes. Without a mix, these are the categories that have their own limits,
+    /// followed by `OTHERS`.
     pub classes: Vec<String>,
-    /// The share of the requests that are to be hung up on.
+    /// The share of the requests that the client must cancel.
     pub cancel: Option<f64>,
-    /// Its requests are those of sessions in lanes, which pause between them.
+    /// Whether the requests belong to sessions that run in session slots and pause between requests.
     pub has_session_slots: bool,
-    /// It was run to a precision, and so may be short.
+    /// Whether a stop rule ends the cell at a target margin of error. Such a cell may be short.
     pub ends_itself: bool,
-    /// The load stayed up until its last measured request had ended.
+    /// Whether cool-down requests kept the load constant until the last measured request had ended.
     pub was_kept_up: bool,
     /// The longest wait for a token in a request that succeeded.
     longest_silence: f64,
-    /// The turns that conversations were to have, where their records say.
+    /// The sum of the planned turns of all conversations. A record without a planned number counts as one
+    /// turn.
     planned_turns: f64,
     conversations: f64,
-    /// When each unfinished conversation's last reply ended, by its session.
+    /// The end time of the last reply of each unfinished conversation, by session id.
     last_replies: HashMap<String, f64>,
-    /// The seconds of all pauses between turns, and how many there were.
+    /// The total seconds of all pauses between turns. `pauses` is their number.
     paused: f64,
     pauses: f64,
 }
@@ -261,7 +270,7 @@ impl Timeline {
         let is_forced = work.ignore_eos && work.trace().is_none() && work.cancel.is_none();
         let drawn = work.output_tokens.as_ref().filter(|length| is_forced && !length.is_fixed());
         Self {
-            asked_length: drawn.map(Length::mean),
+            requested_length: drawn.map(Length::mean),
             classes,
             cancel: work.cancel,
             ends_itself,
@@ -269,8 +278,8 @@ impl Timeline {
         }
     }
 
-    /// The tokens of a request that count toward throughput. One that ended before the server's count
-    /// came is taken to have as many to an event as the finished ones.
+    /// The tokens of a request that count toward throughput. If the request ended before the server reported
+    /// a count, it is assumed to have as many tokens per event as the finished requests.
     pub fn tokens_of(&self, record: &Record) -> f64 {
         let counted = f64::from(record.counted_tokens());
         match record.status {
@@ -288,8 +297,9 @@ impl Timeline {
         ratio(self.later_tokens, self.later_events).unwrap_or(1.0)
     }
 
-    /// Each event's tokens were made since the event before it.
-    fn add_to_timeline(&mut self, record: &Record, timing: &RequestTiming) {
+    /// Adds a request's tokens to `tokens_over_time`. Each event's tokens are spread over the time since the
+    /// previous event.
+    fn add_tokens_over_time(&mut self, record: &Record, timing: &RequestTiming) {
         if timing.delivery != Delivery::Streamed {
             self.tokens_over_time
                 .note_arrivals(timing.was_served().then_some(timing.ended).into_iter());
@@ -335,10 +345,10 @@ impl Timeline {
         };
         let class = self.classes.iter().position(is_its_class);
         let timing = RequestTiming {
-            class: class.map(|place| place as u8),
+            class: class.map(|index| index as u8),
             ..RequestTiming::of(record, self.tokens_of(record))
         };
-        self.add_to_timeline(record, &timing);
+        self.add_tokens_over_time(record, &timing);
         self.has_session_slots |= timing.slot_state.is_some();
         if timing.ending == Ending::Ok {
             let longest_gap = seconds_of_micros(record.gaps_us().max().unwrap_or(0));
@@ -370,7 +380,8 @@ impl Timeline {
     }
 
     pub fn sort(&mut self) {
-        // This needs no second copy of the passages. Times that are not negative sort as their bits.
+        // This sort needs no second copy of the timings. Non-negative floats have the same order as their
+        // bits.
         self.timings.sort_by_cached_key(|timing| timing.planned.to_bits());
     }
 
@@ -383,13 +394,14 @@ impl Timeline {
         self.measured().filter(|timing| timing.opens)
     }
 
-    /// From when the first measured request was planned, to the last one's end.
+    /// The seconds from the planned time of the first measured request to the end of the last measured
+    /// request.
     pub fn measured_seconds(&self) -> f64 {
         let Some(first) = self.measured().next() else { return 0.0 };
         self.measured().map(|timing| timing.ended - first.planned).fold(0.0, f64::max)
     }
 
-    /// Whether the measured requests have the same lengths, but for a token or so in the prompt.
+    /// Whether the measured requests have equal output lengths, and prompt lengths within the tolerance.
     pub fn has_alike_requests(&self) -> bool {
         self.cancel.is_none()
             && self.has_alike_prompts()
@@ -414,7 +426,7 @@ impl Timeline {
         self.timings.iter().filter(|timing| timing.ending == Ending::Ok)
     }
 
-    /// The share of the measured requests that were not hung up on.
+    /// The share of the measured requests that were not cancelled.
     pub fn uncancelled_share(&self) -> f64 {
         let cancelled = self.measured().filter(|timing| timing.ending == Ending::Cancelled).count();
         1.0 - ratio(cancelled as f64, self.measured().count() as f64).unwrap_or(0.0)
@@ -424,12 +436,12 @@ impl Timeline {
         ratio(self.planned_turns, self.conversations).unwrap_or(1.0)
     }
 
-    /// The seconds for which a job pauses between its turns, in all.
+    /// The mean total seconds that a job pauses between its turns.
     pub fn pausing_per_job(&self) -> f64 {
         (self.turns_per_job() - 1.0) * ratio(self.paused, self.pauses).unwrap_or(0.0)
     }
 
-    /// A silence longer than this is a hang, and not the wait that a request usually has.
+    /// The seconds of silence after which a request counts as hung.
     pub fn hang(&self) -> f64 {
         (PAUSE_FACTOR * self.longest_silence).max(SHORTEST_HANG)
     }
@@ -446,12 +458,12 @@ impl Timeline {
         ratio(hung as f64, later().count() as f64).unwrap_or(0.0)
     }
 
-    /// The least time for each token that any held reply took, and so its time without a queue.
-    /// Those that outlast the last send had an emptier server, and count only if there are no others.
+    /// The lowest time per token of any held reply, which approximates the time without a queue. Replies that
+    /// ended after the last send ran on an emptier server, so they count only if there are no other replies.
     pub fn best_held_pace(&self) -> Option<f64> {
         let pace =
             |timing: &RequestTiming, steps: f32| (timing.ended - timing.sent) / f64::from(steps);
-        // A reply's first step may have met an empty server, which would flatter a short one.
+        // A reply's first step may have run on an empty server, which would make a short reply look too fast.
         let at_worst =
             |timing: &RequestTiming| pace(timing, (timing.tokens - 1.0).max(FEWEST_LATER_STEPS));
         let best_of_those_ended_by = |time: f64| {
@@ -465,44 +477,47 @@ impl Timeline {
         best_of_those_ended_by(last_send).or_else(|| best_of_those_ended_by(f64::INFINITY))
     }
 
-    /// When a closed loop's opening burst was over: each of its first requests had had a token,
-    /// and so had every turn of the warm-up's shortened conversations.
+    /// When a closed loop's initial burst was over. By this time, the first request of each slot had received
+    /// a token, and so had every turn of the warm-up's shortened conversations.
     pub fn opened(&self, slots: u32) -> f64 {
         let first_sent = self.timings.iter().filter(|timing| timing.opens).take(slots as usize);
-        // The warm-up of a cell that ends itself goes on past its shortened requests, and itself waits out the burst.
+        // With a stop rule, the warm-up continues after its shortened requests, and already outlasts the
+        // burst.
         let warm_up = self.timings.iter().filter(|timing| timing.is_warmup() && !self.ends_itself);
         let served = first_sent.chain(warm_up).filter(|timing| timing.was_served());
         served.map(|timing| timing.first).fold(0.0, f64::max)
     }
 
-    /// Of the measured replies that succeeded.
+    /// The mean length of the measured replies that succeeded, in tokens.
     pub fn reply_length(&self) -> Option<Mean> {
         Mean::of(&Vec::from_iter(self.finished().map(|timing| f64::from(timing.tokens))))
     }
 
-    /// How far the workload's replies may be from these in mean length, as a share.
+    /// How far the workload's mean reply length may be from the measured mean, as a share.
     pub fn reply_length_margin(&self) -> Option<f64> {
         let sample = self.reply_length()?;
-        match self.asked_length() {
+        match self.requested_length() {
             Some(requested) => Some((requested / sample.value).max(sample.value / requested) - 1.0),
             None => ratio(sample.margin()?, sample.value),
         }
     }
 
-    /// False if the replies are clearly shorter than the workload's, as when its rare long ones were not drawn.
-    pub fn has_the_asked_lengths(&self) -> bool {
+    /// False if the replies are clearly shorter than the workload's mean, for example because no rare long
+    /// reply was drawn.
+    pub fn has_requested_lengths(&self) -> bool {
         let most = self.reply_length().map(|sample| sample.value + sample.margin().unwrap_or(0.0));
-        self.asked_length()
+        self.requested_length()
             .zip(most)
             .is_none_or(|(requested, most)| most >= requested * (1.0 - TOLERANCE))
     }
 
-    /// None unless the server keeps to the lengths that it is asked for.
-    fn asked_length(&self) -> Option<f64> {
-        self.asked_length.filter(|_| self.finished().all(|timing| timing.tokens == timing.limit))
+    /// The mean requested reply length. None unless every finished reply has its requested length.
+    fn requested_length(&self) -> Option<f64> {
+        self.requested_length
+            .filter(|_| self.finished().all(|timing| timing.tokens == timing.limit))
     }
 
-    /// How long the server takes over a request, leaving out any wait in a queue.
+    /// The mean seconds that the server takes for a request, excluding any wait in a queue.
     pub fn service_time(&self) -> Option<f64> {
         let least_wait =
             self.succeeded().map(|timing| timing.first - timing.sent).reduce(f64::min)?;

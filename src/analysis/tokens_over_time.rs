@@ -1,10 +1,11 @@
-//! How many tokens a server had made by any time, and when it made none.
+//! How many tokens a server generated in any period, and when it generated none.
 
 use crate::stats::policy::SHORTEST_PAUSE;
 use std::ops::Range;
 
-/// Bins start this many seconds wide, and are merged in pairs when there would be more than the second number.
+/// The initial width of a bin, in seconds.
 const NARROWEST_BIN: f64 = 1e-3;
+/// Bins are merged in pairs when there would be more than this many.
 const MOST_BINS: usize = 1 << 18;
 
 /// Times are seconds from the cell's start.
@@ -12,8 +13,8 @@ const MOST_BINS: usize = 1 << 18;
 pub struct TokensOverTime {
     width: f64,
     tokens: Vec<f32>,
-    /// The times in which tokens came with no gap as long as a pause. The first `merged` are in order
-    /// and apart.
+    /// The periods in which tokens arrived without any gap as long as a pause. The first `merged` periods are
+    /// sorted and do not overlap.
     busy: Vec<Range<f64>>,
     merged: usize,
 }
@@ -25,7 +26,7 @@ impl Default for TokensOverTime {
 }
 
 impl TokensOverTime {
-    /// Counts tokens that were made evenly over this time. A server may send them later, in a group.
+    /// Counts tokens that were generated evenly over this period. A server may send them later, in a group.
     pub fn spread(&mut self, during: Range<f64>, tokens: f64) {
         while during.end / self.width >= MOST_BINS as f64 {
             self.tokens = self.tokens.chunks(2).map(|pair| pair.iter().sum()).collect();
@@ -56,7 +57,7 @@ impl TokensOverTime {
         bins.map(|(bin, &tokens)| f64::from(tokens) * part_of(bin)).sum()
     }
 
-    /// Notes the times at which one stream received something, in order.
+    /// Records the times at which one stream received an event. The times must be in order.
     pub fn note_arrivals(&mut self, times: impl Iterator<Item = f64>) {
         let first_of_stream = self.busy.len();
         for time in times {
@@ -71,7 +72,7 @@ impl TokensOverTime {
         }
     }
 
-    /// Notes a time in which the server was generating, although nothing arrived.
+    /// Records a period in which the server was generating, although nothing arrived.
     pub fn note_silent_work(&mut self, during: Range<f64>) {
         self.busy.push(during);
     }

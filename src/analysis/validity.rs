@@ -1,4 +1,4 @@
-//! Whether a cell can bear an answer. This is decided here alone, before any answer is worked out.
+//! Whether a cell is valid. Only this module decides validity, before any answer is computed.
 
 use super::timeline::{Delivery, Ending, Timeline};
 use super::{verdicts, warning};
@@ -63,8 +63,8 @@ fn has_stopped_serving(timeline: &Timeline) -> bool {
     errors >= ERRORS_OF_A_DEAD_SERVER
 }
 
-/// A gateway answers for a dead server with the same 503 as for a busy one. The check before the
-/// next cell tells them apart.
+/// Excludes a refused cell if the server then failed the check before the next cell. A gateway returns the
+/// same 503 for a dead server as for a busy server, and only that check distinguishes them.
 pub fn exclude_before_failed_checks(cells: &mut [CellResult]) {
     for next in 1..cells.len() {
         let cell = &cells[next - 1];

@@ -1,6 +1,6 @@
-//! One figure of every request. Exact percentiles need all the values, and a cell of millions of requests
-//! has a dozen such lists for the whole and for each category. So the lists wait in a temporary file, and
-//! are read back one at a time.
+//! The values of one figure for every request. Exact percentiles need all the values. A cell can have
+//! millions of requests, with a dozen such lists for the whole cell and for each category. So the lists are
+//! kept in a temporary file, and are read back one at a time.
 
 use crate::model::results::distribution::Distribution;
 use anyhow::{Context, Result};
@@ -71,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_give_the_same_distribution_wherever_they_waited() {
+    fn values_give_the_same_distribution_from_memory_and_from_disk() {
         let writable = Rc::new(tempfile::tempfile().unwrap());
         let read_only = Rc::new(File::open("/dev/null").unwrap());
         let mut lists = [Values::default(), Values::default()];

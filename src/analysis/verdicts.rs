@@ -1,6 +1,6 @@
-//! A cell's margin of error and verdicts, given all that the run has seen of its server.
+//! A cell's margin of error and verdicts, given everything that the run has observed about the server.
 //!
-//! A change of speed and a pause that the cell was too short to meet both widen its intervals. The
+//! A change of speed widens the cell's intervals. So do pauses that the cell was too short to observe. The
 //! verdicts are then decided from the wider intervals.
 
 use super::pauses::is_too_short_for;
@@ -17,7 +17,7 @@ use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::stability::Pauses;
 use crate::stats::estimate::{Estimate, Mean};
 
-/// Applies the pauses that any cell of a server saw to all of its cells.
+/// Applies the pauses that were observed in any cell of a server to all the cells of that server.
 pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
     let server = |cell: &&mut CellResult| (cell.source, cell.settings.labels.clone());
     for of_server in group_by(cells, server) {
@@ -29,8 +29,8 @@ pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
     }
 }
 
-/// Marks as corrupt every level above a corrupt one. A server's batch passes through the
-/// lower sizes under a higher load too, and a check can miss what is rare.
+/// Marks every level above a corrupt level as corrupt. Under a higher load the server also runs the smaller
+/// batch sizes, and a check can miss rare corruption.
 pub fn extend_corruption<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
     let curve = |cell: &&mut CellResult| {
         let Cell { labels, work, load, .. } = &cell.settings;
@@ -77,10 +77,10 @@ pub fn widened(own: &Estimates, pauses: Pauses, change: f64) -> Estimates {
     }
     let sustained = estimates.sustained.map_or(Verdict::Yes, |sustained| sustained.verdict);
     if let Some(slo) = &mut estimates.slo {
-        let [met, possible] =
+        let [observed_pause, possible_pause] =
             if is_short { [own.pauses.longest_s, pauses.longest_s] } else { [0.0; 2] };
         for report in &mut slo.objectives {
-            widen_limit(report, change, met, possible, reason);
+            widen_limit(report, change, observed_pause, possible_pause, reason);
             report.met = if sustained == Verdict::Unknown(Reason::Changed) {
                 sustained
             } else {
@@ -92,7 +92,8 @@ pub fn widened(own: &Estimates, pauses: Pauses, change: f64) -> Estimates {
     estimates
 }
 
-/// A logarithm. A short cell's steady window may have had none of its own pauses, or all of them.
+/// The largest bias that pauses can cause, as a logarithm. A short cell's steady window may contain none of
+/// the cell's own pauses, or all of them.
 fn most_bias_by_pauses(pauses: Pauses, own: &Estimates) -> f64 {
     let window = own.steady.as_ref().map_or(0.0, |steady| steady.duration_s);
     let most_in_window = ratio(own.pauses.total_s, window).unwrap_or(0.0);
@@ -100,13 +101,19 @@ fn most_bias_by_pauses(pauses: Pauses, own: &Estimates) -> f64 {
     in_the_long_run.max(most_in_window - in_the_long_run)
 }
 
-/// The requests at the percentile may have met a pause of `met` seconds by chance, or may meet one of
-/// `possible` seconds in the long run.
-fn widen_limit(report: &mut ObjectiveReport, change: f64, met: f64, possible: f64, reason: Reason) {
+/// Widens the interval of one SLO limit. The requests at the percentile may have had a pause of
+/// `observed_pause` seconds by chance, or may have a pause of `possible_pause` seconds in the long run.
+fn widen_limit(
+    report: &mut ObjectiveReport,
+    change: f64,
+    observed_pause: f64,
+    possible_pause: f64,
+    reason: Reason,
+) {
     let Some(share) = report.share_of_limit else { return };
     let Some((low, high)) = share.interval() else { return };
-    let low = low / change.exp() - met * report.share_per_paused_second;
-    let high = high * change.exp() + possible * report.share_per_paused_second;
+    let low = low / change.exp() - observed_pause * report.share_per_paused_second;
+    let high = high * change.exp() + possible_pause * report.share_per_paused_second;
     report.share_of_limit = Some(Estimate::between(low.max(0.0), share.value, high));
     let was_decided_by_interval = Verdict::at_most(Some(share), 1.0, reason) == report.met;
     if was_decided_by_interval {
@@ -114,7 +121,7 @@ fn widen_limit(report: &mut ObjectiveReport, change: f64, met: f64, possible: f6
     }
 }
 
-/// Works out the cell's margin of error, verdicts and their warnings, as far as its standing allows.
+/// Computes the cell's margin of error, verdicts and verdict warnings, as far as the cell's validity allows.
 pub fn conclude(cell: &mut CellResult) {
     if cell.has_corrupt_output() {
         cell.verdicts.validity = Validity::Corrupt;
@@ -137,7 +144,7 @@ pub fn conclude(cell: &mut CellResult) {
         Validity::Excluded(reason) => overrule(cell, Verdict::Unknown(reason)),
         Validity::Corrupt => overrule(cell, Verdict::No),
         Validity::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
-        // In a closed loop the failures make the load too much, whatever the others' latencies.
+        // In a closed loop, too many failures fail the load, whatever the latencies of the other requests.
         Validity::Refused if cell.verdicts.sustained.is_none() => {
             if let Some(slo) = &mut cell.verdicts.slo {
                 slo.amend(|met| if met.why_inconclusive().is_some() { Verdict::No } else { met });

@@ -16,7 +16,7 @@ pub fn reduced_the_load(cell: &CellResult) -> bool {
     symptoms(cell).iter().any(ClientSymptom::reduces_the_load)
 }
 
-/// The client cannot see how far apart the bytes of one read had arrived.
+/// Warns that streams share timestamps. The client cannot see how far apart the bytes of one read arrived.
 pub fn stamps_shared(cell: &CellResult) -> Option<Warning> {
     (cell.client.stamps_shared && cell.peak_in_flight > Some(1)).then_some(Warning::StampsShared)
 }

@@ -1,13 +1,13 @@
-//! Warnings that come from looking inside the server.
+//! Warnings that come from the server's metrics and the GPU readings.
 
-use crate::analysis::gpu::held_back;
+use crate::analysis::gpu::throttling_of;
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::Warning;
 
-/// The server's count is short if it is under this share of the tokens that we received.
+/// The server's count is too low if it is under this share of the tokens that the client received.
 const LEAST_COUNTED: f64 = 0.98;
 
-/// Means over the other GPU readings are as good with less than this share missing.
+/// If less than this share of the GPU readings is missing, the means of the other readings are good enough.
 const TOO_MANY_MISSED: f64 = 0.1;
 
 pub fn other_traffic(cell: &CellResult) -> Option<Warning> {
@@ -40,7 +40,7 @@ pub fn counters_differ(cell: &CellResult) -> Option<Warning> {
 
 pub fn throttled(cell: &CellResult) -> Option<Warning> {
     let mut gpus = cell.gpu.as_ref()?.devices.iter();
-    let (gpu, throttling) = gpus.find_map(|gpu| Some((gpu, held_back(gpu)?)))?;
+    let (gpu, throttling) = gpus.find_map(|gpu| Some((gpu, throttling_of(gpu)?)))?;
     Some(Warning::Throttled {
         gpu: gpu.device.index,
         reason: throttling.reason,

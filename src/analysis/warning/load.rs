@@ -9,14 +9,16 @@ use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::results::warning::{Job, Question, Warning};
 use crate::model::stability::SpeedChecks;
 
-/// Arrivals waited in the client if E2E from the plan is this many times that from the send.
+/// Requests waited in the client if the E2E from the planned time is more than this multiple of the E2E from
+/// the send.
 const BACKLOG_FACTOR: f64 = 1.1;
 
-/// Warm-up requests may have filled the slots, but they are not what is measured.
+/// Warns if too few jobs were sent to fill the slots. Warm-up requests do not count, because they are not
+/// measured.
 pub fn load_not_reached(cell: &CellResult) -> Option<Warning> {
     let slots = cell.settings.load.closed_slots()?;
     let (sent, job) = match cell.settings.load.session_slots() {
-        // A lane that only pauses is part of the load.
+        // A session slot is part of the load even while its session pauses.
         Some(_) => (cell.settings.load.requests?, Job::Session),
         None if cell.turns.is_empty() => (cell.jobs.sent, Job::Request),
         None => (cell.jobs.sent, Job::Conversation),
@@ -58,7 +60,7 @@ pub fn inconclusive(cell: &CellResult) -> Option<Warning> {
         return None;
     }
     if cell.purpose == Some(Purpose::Explore) && excluded.is_none() {
-        // The search has measured again any level that its answer rests on.
+        // The search has measured again every level that its answer depends on.
         return None;
     }
     if cell.speed_checks.as_ref().is_some_and(SpeedChecks::are_unfinished) {

@@ -54,7 +54,7 @@ const RULES: &[Rule] = &[
     few_samples,
 ];
 
-/// The codes that the rules below can give.
+/// The codes that `VERDICT_RULES` can produce.
 const VERDICT_CODES: [Code; 8] = [
     Code::CorruptOutput,
     Code::OutputUnchecked,
@@ -77,7 +77,7 @@ const VERDICT_RULES: &[Rule] = &[
     load::imprecise,
 ];
 
-/// Brings the warnings that follow from a cell's verdicts into line with them.
+/// Recomputes the warnings that depend on a cell's verdicts.
 pub fn renew_for_verdicts(cell: &mut CellResult) {
     cell.warnings.retain(|warning| !VERDICT_CODES.contains(&warning.code()));
     let renewed: Vec<Warning> = VERDICT_RULES.iter().filter_map(|rule| rule(cell)).collect();
@@ -116,7 +116,7 @@ fn fields_left_out(cell: &CellResult) -> Option<Warning> {
 
 fn few_samples(cell: &CellResult) -> Option<Warning> {
     let ok = cell.figures.requests.ok;
-    // A cell that is run to a precision was not asked for tails.
+    // A cell that runs to a target margin of error does not aim to measure tail latencies.
     if ok == 0 || ok >= ENOUGH_FOR_P99 || cell.purpose.is_some() {
         return None;
     }

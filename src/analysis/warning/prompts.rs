@@ -1,16 +1,17 @@
-//! Warnings about prompts that were not as asked, and about the prefix cache.
+//! Warnings about prompts that differ from the request, and about the prefix cache.
 
 use super::replies::some_replies;
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::Warning;
 use crate::model::work::Cache;
 
-/// The cache was missed if the server found less than this share of what was meant to be cached.
+/// The cache missed if the server found less than this share of the tokens that should have been cached.
 const LEAST_FOUND: f64 = 0.5;
-/// The speed of prefill at a depth is of the prompt alone only if nearly all the context was found.
+/// With `--depth`, the prefill speed covers only the new prompt if the server found at least this share of
+/// the context.
 const LEAST_FOUND_AT_DEPTH: f64 = 0.8;
 
-/// From this hit rate on, whole prompts were counted as cached. Only a last block is always computed.
+/// At this hit rate or higher, whole prompts were counted as cached. A server always computes the last block.
 const WHOLE_PROMPTS: f64 = 0.75;
 
 pub fn cache_hits(cell: &CellResult) -> Option<Warning> {
@@ -46,7 +47,8 @@ fn short_of_the_ideal(cell: &CellResult) -> Option<Warning> {
     })
 }
 
-/// None if nothing was, or no request succeeded.
+/// The share of a prompt that should have been cached. None if nothing should be cached, or if no request
+/// succeeded.
 fn share_meant_to_be_cached(cell: &CellResult) -> Option<f64> {
     let work = &cell.settings.work;
     let mean_input = cell.figures.totals.input.checked_div(cell.figures.requests.ok)?;

@@ -1,11 +1,12 @@
-//! Warnings about what the replies held, and how they arrived.
+//! Warnings about the content of the replies, and about how they arrived.
 
 use crate::model::metric::E2E;
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::{Affected, Warning};
 use crate::model::validity::Defect;
 
-/// A body's end is worth a word if it typically comes this late, and adds this share to a request.
+/// A body that stays open raises a warning if the median wait reaches both `LATE_END_MS` and `LATE_END_SHARE`
+/// of the mean E2E.
 const LATE_END_MS: f64 = 10.0;
 const LATE_END_SHARE: f64 = 0.05;
 
@@ -79,7 +80,7 @@ pub fn repetition(cell: &CellResult) -> Option<Warning> {
 }
 
 pub fn synthetic_speculation(cell: &CellResult) -> Option<Warning> {
-    // Several tokens in an event prove nothing: many servers just send them so.
+    // Several tokens in one event do not prove speculation, because many servers group tokens.
     let speculates = cell.speculation.is_some();
     let is_artificial = cell.workload.synthetic || cell.settings.work.ignore_eos;
     (speculates && is_artificial)

@@ -1,4 +1,4 @@
-//! Warnings about a server whose speed depends on the time.
+//! Warnings about a server whose speed changes over time.
 
 use crate::analysis::pauses::is_too_short_for;
 use crate::model::results::cell::CellResult;
