@@ -95,7 +95,7 @@ impl Binning {
         let Some(index) = self.index_at(record.ended_us) else { return };
         if record.status == Status::Failed {
             self.bins[index].failed += 1;
-        } else if record.status == Status::Ok {
+        } else if record.status == Status::Ok && record.phase == Phase::Measure {
             let [ttft, e2e] = &mut self.latencies[index];
             ttft.add(TTFT.of_request(record));
             e2e.add(E2E.of_request(record));

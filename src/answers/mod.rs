@@ -92,7 +92,9 @@ pub fn findings(results: &Results) -> Vec<Finding<'_>> {
     if results.is_a_campaign() {
         let mut causes = HashSet::new();
         all.retain(|finding| match finding.fact {
-            Fact::Bottleneck { bottleneck, .. } => causes.insert(bottleneck.cause()),
+            Fact::Bottleneck { bottleneck, .. } => {
+                bottleneck.cause().is_a_limit() && causes.insert(bottleneck.cause())
+            }
             Fact::CorruptOutput { .. } => true,
             _ => finding.curve.is_none(),
         });

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 const CANNOT_WRITE: &str =
-    "cannot keep the trace in a temporary file; set TMPDIR to a folder with room for it";
+    "cannot keep the trace in a temporary file; set TMPDIR to a folder with enough free space";
 
 pub struct SpoolWriter {
     file: BufWriter<File>,

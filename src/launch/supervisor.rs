@@ -99,7 +99,9 @@ fn watch(server: &mut Child, launch: &Launch, closed: &Interrupt) -> io::Result<
             // A command such as `docker run -d` returns while its server keeps running.
             let has_detached = status.success() && !launch.stop.is_empty();
             if !has_detached {
-                return Ok(format!("ended with {status}"));
+                let ending =
+                    status.code().map_or(status.to_string(), |code| format!("exit code {code}"));
+                return Ok(format!("ended with {ending}"));
             }
         }
         if closed.is_raised() {

@@ -11,6 +11,8 @@ const GUTTER: &str = "  ";
 #[derive(Default)]
 pub struct Table {
     pub caption: Option<String>,
+    /// Explains the symbols in the table.
+    pub footnote: Option<String>,
     columns: Vec<Column>,
     /// How many of the first columns tell its rows apart.
     pub keys: usize,
@@ -121,6 +123,7 @@ impl Table {
         for row in body {
             markdown += &line(row);
         }
+        markdown.extend(self.footnote.iter().map(|note| format!("\n{}\n", escape_markdown(note))));
         markdown
     }
 

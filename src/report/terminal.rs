@@ -13,11 +13,8 @@ use itertools::Itertools;
 use std::path::Path;
 use unicode_width::UnicodeWidthStr;
 
-/// The output should fit one screen, together with the line that names the report.
-const SCREEN_LINES: usize = 24;
-/// A long table still leaves this many lines for the text below it.
-const FEWEST_TEXT_LINES: usize = 13;
-
+/// The output fits one screen, together with the line that names the report. After a long table it fits two screens.
+const SCREEN_LINES: usize = 25;
 /// Further rows are left to the report.
 const MOST_ROWS: usize = 30;
 const MOST_NEXT_STEPS: usize = 2;
@@ -36,7 +33,9 @@ pub fn summary(summary: &Summary) -> String {
         [&summary.heading].into_iter().chain(&summary.slo).map(|line| paragraph(line)).collect();
     let head = [heading, table(&summary.main_table)];
     let head = head.iter().filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).join("");
-    let room = SCREEN_LINES.saturating_sub(head.lines().count()).max(FEWEST_TEXT_LINES);
+    let head_lines = head.lines().count();
+    let screens = if head_lines <= SCREEN_LINES / 2 { 1 } else { 2 };
+    let free_lines = (screens * SCREEN_LINES - 1).saturating_sub(head_lines);
     let mut shown = Shown::default();
     // Each part gets its first item before any part gets its second.
     let parts = [
@@ -49,7 +48,7 @@ pub fn summary(summary: &Summary) -> String {
     for (index, part) in candidates.sorted() {
         let Some(more) = shown.with(part, index) else { continue };
         let is_first_warning = part == Part::Warning && index == 0;
-        if is_first_warning || more.body(summary).lines().count() <= room {
+        if is_first_warning || more.body(summary).lines().count() <= free_lines {
             shown = more;
         }
     }
@@ -100,7 +99,7 @@ pub fn table(table: &Table) -> String {
     if rows.len() > MOST_ROWS {
         text += &paragraph(&run::more_rows(rows.len() - MOST_ROWS));
     }
-    text
+    text + &table.footnote.as_deref().map(paragraph).unwrap_or_default()
 }
 
 /// The marked result, a labelled row for each finding, and the next steps.

@@ -6,17 +6,17 @@ use console::Term;
 use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
-/// The width of output to a file or a pipe, and the most that sentences take.
+/// The width of output to a file or a pipe, in columns. A wider terminal gets the same output.
 const USUAL_WIDTH: usize = 100;
 const NARROWEST: usize = 40;
 
 /// Shown for a figure that was not measured.
 pub const ABSENT: &str = "–";
 
-/// That of the terminal, if output goes to one.
+/// The number of columns that the output may use.
 pub fn width() -> usize {
     let size = Term::stdout().size_checked();
-    size.map_or(USUAL_WIDTH, |(_, columns)| usize::from(columns).max(NARROWEST))
+    size.map_or(USUAL_WIDTH, |(_, columns)| usize::from(columns).clamp(NARROWEST, USUAL_WIDTH))
 }
 
 /// Text from a user or a server, with everything that could drive a terminal or reorder a line
@@ -47,7 +47,7 @@ pub fn indented(label: &str, text: &str) -> String {
 }
 
 fn wrapped(text: &str, first_indent: &str, later_indent: &str) -> String {
-    let options = Options::new(width().min(USUAL_WIDTH))
+    let options = Options::new(width())
         .initial_indent(first_indent)
         .subsequent_indent(later_indent)
         .word_splitter(WordSplitter::NoHyphenation)

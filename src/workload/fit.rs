@@ -4,6 +4,7 @@ use super::prose::Prose;
 use crate::input::trace::Entry;
 use crate::model::length::{Length, MOST_TOKENS};
 use crate::model::session_plan::Call;
+use crate::model::text::count;
 use crate::model::work::Work;
 
 /// The lengths that a server accepts, in tokens.
@@ -40,7 +41,10 @@ impl Bounds {
         if depth + conversation.max(1) <= context {
             return None;
         }
-        if depth > 0 && conversation <= context {
+        let fits_without_depth = depth > 0 && conversation <= context;
+        let [context, depth, input, output, conversation] =
+            [context, depth, input, output, conversation].map(count);
+        if fits_without_depth {
             return Some(format!(
                 "a depth of {depth} tokens, with the prompt and the reply, does not fit the \
                  server's context of {context}. Lower --depth, or start the server with a longer \

@@ -1,4 +1,4 @@
-//! The product, tested through its binary. One test binary, so that it links once.
+//! Tests of the product through its binary. All tests share one test binary, so that it is linked once.
 
 mod agents;
 mod answers;

@@ -148,12 +148,11 @@ fn a_job_is_a_conversation() {
 }
 
 #[test]
-fn cells_shorter_than_a_conversation_show_no_collapse() {
+fn cells_shorter_than_a_conversation_give_no_sweet_spot() {
     // The steps grow with the batch, and a conversation takes three seconds or more.
     let servers = [12, 18, 26].map(Server::with_step);
     let run = report(&servers, "-c 4,16,32 --turns 8 --output-tokens 32 -d 1s", "");
     assert!(curve(&run)["sweet_spot"].is_null() && warns(curve(&run), "inconclusive"));
-    assert!(warns(curve(&run), "inconclusive"));
 }
 
 #[test]

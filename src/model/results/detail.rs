@@ -33,7 +33,8 @@ pub struct Bin {
     /// The sum of the three token counts above, per second.
     pub tokens_per_s: f64,
     pub in_flight: f64,
-    /// The mean over the successful requests that ended in this bin, including warm-up requests.
+    /// The means over the measured requests that succeeded in this bin. Warm-up requests may be shortened, so they
+    /// do not count.
     pub ttft_ms: Option<f64>,
     pub e2e_ms: Option<f64>,
     /// The requests that failed in this bin.

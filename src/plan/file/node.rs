@@ -171,6 +171,6 @@ fn remedy(line: &str) -> &'static str {
     } else if line.contains('\\') {
         "put text with backslashes, such as a Windows path, in single quotes"
     } else {
-        "mend it"
+        "fix it"
     }
 }

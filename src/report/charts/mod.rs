@@ -36,5 +36,9 @@ pub fn of_run(results: &Results, rows: &Rows) -> Charts {
         each("Speculation", by_load::speculation),
         each("GPUs", by_load::gpus),
     ];
+    // The histograms of a single cell take the place of the main chart.
+    if rows.cells.len() == 1 {
+        return Charts::without_main(sections);
+    }
     Charts::new(winners::chart(results, rows).filter(|_| rows.is_a_campaign()), sections)
 }

@@ -21,8 +21,12 @@ impl Charts {
             Some(sections.iter_mut().find(|section| !section.charts.is_empty())?.charts.remove(0))
         };
         let main = main.or_else(first);
+        Self { main, ..Self::without_main(sections) }
+    }
+
+    pub fn without_main(mut sections: Vec<Section>) -> Self {
         sections.retain(|section| !section.charts.is_empty());
-        Self { main, sections }
+        Self { main: None, sections }
     }
 
     /// In the order of the page.

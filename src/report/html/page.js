@@ -129,6 +129,8 @@ function applyFilters() {
   for (const checkbox of checkboxes) checkbox.checked = state.has(checkbox.name, checkbox.value);
   for (const part of document.querySelectorAll(".whole-run")) part.hidden = isFiltered;
   filterRows();
+  const summary = document.getElementById("summary");
+  summary.hidden = isFiltered && !summary.querySelector(".table:not([hidden])");
   const charts = drawCharts();
   for (const heading of document.querySelectorAll("main > section > h2")) {
     if (heading.link) heading.link.hidden = heading.parentNode.hidden;
@@ -136,6 +138,7 @@ function applyFilters() {
   const matching = cells.filter((_, index) => matches[index]);
   const names = activeFilters().map(name => `${name} ${state.getAll(name).join(" or ")}`).join(", ");
   const troubled = matching.filter(cell => cell.troubles.length > 0).length;
+  status.classList.toggle("hint", !isFiltered);
   status.textContent = [
     isFiltered && `Showing ${matching.length} of ${cells.length} levels: ${names}.`,
     isFiltered && troubled > 0 && `Levels with errors or warnings: ${troubled}. Open a row to read them.`,

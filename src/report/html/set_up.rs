@@ -11,11 +11,11 @@ pub fn for_a_customer(environment: &[(String, String)]) -> Vec<(String, String)>
     filled.map(|(name, value)| (name.replace('_', " "), without_folders(value))).collect()
 }
 
-/// Shortens each absolute path to its last part.
+/// Shortens each path to its last part. A word like `org/model` is a name, and stays whole.
 pub fn without_folders(text: &str) -> String {
     let pieces = text.split_inclusive([' ', '\n', '=', ',', '"', '\'']);
     pieces
-        .map(|piece| if piece.starts_with(['/', '~']) { last_part(piece) } else { piece })
+        .map(|piece| if piece.starts_with(['/', '~', '.']) { last_part(piece) } else { piece })
         .join("")
 }
 

@@ -210,15 +210,15 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
     add("GPUs (range)", Spare(7), &|it| {
         Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
     });
-    add("cost per hour", Essential, &|it| Some(needed(it, money(it.sizing.cost_per_hour?))));
-    add("per 1M tokens", Essential, &|it| {
+    add("cost/hour", Essential, &|it| Some(needed(it, money(it.sizing.cost_per_hour?))));
+    add("cost/1M tokens", Essential, &|it| {
         Some(needed(it, money(it.sizing.cost_per_million_output_tokens?)))
     });
-    add("per 1M tokens (range)", Spare(7), &|it| {
+    add("cost/1M tokens (range)", Spare(7), &|it| {
         let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
         Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
     });
-    add("kWh per 1M tokens", Spare(5), &|it| it.kwh_per_million_output_tokens.map(number));
+    add("kWh/1M tokens", Spare(5), &|it| it.kwh_per_million_output_tokens.map(number));
     let gpus = |sizing| rows.iter().map(move |row| with_other_limits(row, choice, results, sizing));
     table.figures("GPUs, 2× stricter SLO", Spare(4), gpus(|it| &it.twice_as_strict));
     table.figures("GPUs, 2× looser SLO", Spare(4), gpus(|it| &it.half_as_strict));
@@ -227,6 +227,11 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
         rows.iter().map(|row| {
             if is_none(row) { Some(why_no_best(row, results)) } else { why_unranked(row, results) }
         }),
+    );
+    let capacities = || rows.iter().filter_map(|row| results.curves[row.curve].capacity.as_ref());
+    table.footnote = captions::capacity_signs(
+        capacities().any(|it| it.interpolated),
+        capacities().any(|it| it.at_best.is_none()),
     );
     let winners = winners(results);
     table.remarks(

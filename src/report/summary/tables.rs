@@ -18,7 +18,7 @@ use crate::model::text::{number, percent, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
 use crate::report::text;
-use crate::report::wording::verdict;
+use crate::report::wording::{captions, verdict};
 use itertools::Itertools;
 
 /// A search leaves some levels after a few requests. A margin of error above this share is shown only as a bound.
@@ -240,6 +240,7 @@ fn add_rates(rows: &mut CellTable) {
         Some(number(cell.headline?.requests_per_s * seconds))
     });
     let is_mixed = Basis::of_all(rows.cells) == Basis::Mixed;
+    rows.table.footnote = is_mixed.then(|| captions::WHOLE_CELL_RATE.to_owned());
     rows.metric(&INPUTS_RATE, Essential);
     let title = throughput_heading(rows.cells);
     rows.column(title, Essential, |cell| {

@@ -8,7 +8,8 @@ use crate::model::group::group_by;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::{Question, Warning};
-use crate::report::wording::{Statement, run, warning};
+use crate::report::wording::phrases::capitalised;
+use crate::report::wording::{Statement, run, verdict, warning};
 use itertools::Itertools;
 use std::collections::HashSet;
 use std::mem::discriminant;
@@ -21,9 +22,9 @@ pub fn failures(cells: &[CellResult]) -> Vec<Statement> {
         .filter_map(|(index, cell)| Some((index, cell.error.as_ref()?.to_string())));
     let failures = group_by(errors, |(_, error)| error_pattern(error)).into_iter().map(|alike| {
         let (index, error) = &alike[0];
-        let kind = if cells[*index].status == CellStatus::Skipped { "Skipped" } else { "Failed" };
+        let kind = capitalised(verdict::status(cells[*index].status));
         Statement::new(
-            &run::located(kind, &cell_name(*index, cells, &keys), alike.len() - 1),
+            &run::located(&kind, &cell_name(*index, cells, &keys), alike.len() - 1),
             error,
         )
     });

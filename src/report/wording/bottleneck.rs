@@ -33,7 +33,11 @@ pub fn of(bottleneck: &Bottleneck, load: Option<&str>) -> Statement {
             let size = capacity_tokens
                 .map(|tokens| format!(" of {} tokens", count(tokens)))
                 .unwrap_or_default();
-            say(format!("The KV cache{size} is probably full{at}. Only {running} requests run at once, although the server allows {slots}.")).advise("To confirm this, give the engine's metrics with --metrics-url.")
+            say(format!(
+                "The KV cache{size} is probably full{at}. Only {running} requests run at once, \
+                 although the server allows {slots}."
+            ))
+            .advise("To confirm this, give the engine's metrics with --metrics-url.")
         }
         Bottleneck::Throttled => say(format!("The GPU is throttled{at}.")),
         Bottleneck::Slots(limit) => say(format!(
@@ -51,8 +55,14 @@ pub fn of(bottleneck: &Bottleneck, load: Option<&str>) -> Statement {
                 .as_ref()
                 .map(|setting| format!(" Also check {setting}: a queue looks the same."))
                 .unwrap_or_default();
-            say(format!("Prefill. Waiting for it takes {} of each request's time{at}.", percent(*share)))
-                .advise(format!("Use shorter or cached prompts. Raising {chunk_setting} can also improve TTFT, but TPOT will get worse.{queue}"))
+            say(format!(
+                "Prefill. Waiting for it takes {} of each request's time{at}.",
+                percent(*share)
+            ))
+            .advise(format!(
+                "Use shorter or cached prompts. Raising {chunk_setting} can also improve TTFT, \
+                 but TPOT will get worse.{queue}"
+            ))
         }
         Bottleneck::Stall { share, chunk_setting, chunk_to_try } => say(format!(
             "Prefill of other requests. It stalls decoding for {} of each request's time{at}.",

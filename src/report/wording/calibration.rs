@@ -32,7 +32,8 @@ pub fn result(ceiling: Option<&Ceiling>) -> Statement {
     Statement::new(
         "Result",
         format!(
-            "This host is accurate up to about {} token events per second, for each worker thread. {basis}",
+            "This host is accurate up to about {} token events per second, for each worker \
+             thread. {basis}",
             rough(ceiling.events_per_s)
         ),
     )
@@ -41,11 +42,39 @@ pub fn result(ceiling: Option<&Ceiling>) -> Statement {
 pub fn findings(Calibration { stages, .. }: &Calibration) -> Vec<Statement> {
     let lag = stages.iter().find_map(|stage| stage.rate.zip(stage.send_lag_ms));
     let all = [
-        lag.map(|(rate, lag)| Statement::new("Send lag", format!("At {rate} requests per second, requests leave {} µs late ({} µs at p99).", micros(lag.p50), micros(lag.p99)))),
-        stages.iter().find_map(|stage| stage.turns).map(|turns| Statement::new("Long load", format!("The long load has conversations of {turns} large turns. Its TTFT error is mostly upload time, and does not count."))),
-        stages.iter().any(|stage| stage.timestamp_source == Some("process")).then(|| Statement::new("Timestamps", "This kernel gives no receive timestamps, so the figures include any delay in the client.")),
+        lag.map(|(rate, lag)| {
+            Statement::new(
+                "Send lag",
+                format!(
+                    "At {rate} requests per second, requests leave {} µs late ({} µs at p99).",
+                    micros(lag.p50),
+                    micros(lag.p99)
+                ),
+            )
+        }),
+        stages.iter().find_map(|stage| stage.turns).map(|turns| {
+            Statement::new(
+                "Long load",
+                format!(
+                    "The long load has conversations of {turns} large turns. Its TTFT error is \
+                     mostly upload time, and does not count."
+                ),
+            )
+        }),
+        stages.iter().any(|stage| stage.timestamp_source == Some("process")).then(|| {
+            Statement::new(
+                "Timestamps",
+                "This kernel gives no receive timestamps, so the figures include any delay in the \
+                 client.",
+            )
+        }),
         stages.iter().any(|stage| !stage.faults.is_empty()).then(|| {
-            Statement::new("Marked rows", "A row is marked if the client falls behind, or if the p99 error exceeds 1 ms of TTFT or 10% of a gap.").advise("Other programs on this host can cause errors. Try --cpus with an idle core.")
+            Statement::new(
+                "Marked rows",
+                "A row is marked if the client falls behind, or if the p99 error exceeds 1 ms of \
+                 TTFT or 10% of a gap.",
+            )
+            .advise("Other programs on this host can cause errors. Try --cpus with an idle core.")
         }),
     ];
     all.into_iter().flatten().collect()

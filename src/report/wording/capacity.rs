@@ -1,10 +1,10 @@
 //! What to buy, and which configuration is best.
 
-use super::phrases::{capitalised, list};
+use super::phrases::{capitalised, factor, list};
 use super::statement::Statement;
 use crate::answers::finding::{NoCapacity, Purchase, Ranked, Ranking};
 use crate::model::counted::Counted;
-use crate::model::results::capacity::{Assumption, GpuCountSource, Sizing};
+use crate::model::results::capacity::{Assumption, Capacity, GpuCountSource, Sizing};
 use crate::model::text::{count, counted, money, number, percent};
 use itertools::Itertools;
 
@@ -76,37 +76,45 @@ pub fn purchase(Purchase { curve, capacity, goals, placing }: Purchase) -> Vec<S
     all
 }
 
-pub fn purchases(purchases: &[Purchase], users: u64, unserved: usize) -> Statement {
-    let gpus = purchases.iter().filter_map(|it| it.capacity.sizing.gpus).minmax().into_option();
+/// The result comes first, and then how it depends on the SLO.
+pub fn purchases(purchases: &[Purchase], users: u64, unserved: usize) -> Vec<Statement> {
     let is_a_bound = purchases.iter().any(|it| it.capacity.at_best.is_none());
-    let needs = gpus.map(|(least, most)| {
-        let gpus = match least == most {
-            true => format!(
-                "{}{} for each model",
+    let needs =
+        match purchases.iter().filter_map(|it| it.capacity.sizing.gpus).minmax().into_option() {
+            Some((least, most)) if least == most => format!(
+                "you need {}{} for each model",
                 if is_a_bound { "at most " } else { "" },
                 counted(most, "GPU")
             ),
-            false => format!(
-                "{} to {} GPUs, depending on the model and the workload",
+            Some((least, most)) => format!(
+                "you need {} to {} GPUs, depending on the model and the workload",
                 count(least),
                 count(most)
             ),
+            None => "the table gives the number of servers for each model and workload".to_owned(),
         };
-        format!("For {}, you need {gpus}. ", counted(users, "user"))
-    });
-    Statement::new(
-        TOPIC,
-        format!(
-            "{}The table shows the cheapest configuration for each model and workload.",
-            needs.unwrap_or_default()
-        ),
-    )
-    .and((unserved > 0).then(|| {
-        format!(
-            "For {}, no configuration is known to meet the SLO.",
-            counted(unserved as u64, "row")
-        )
-    }))
+    let result = Statement::new(TOPIC, format!("For {}, {needs}.", counted(users, "user"))).and(
+        (unserved > 0).then(|| {
+            format!(
+                "For {} of the table, no configuration is known to meet the SLO.",
+                counted(unserved as u64, "row")
+            )
+        }),
+    );
+    let change = |kind: &str, sizing: fn(&Capacity) -> &Option<Sizing>| {
+        let ratios = purchases.iter().filter_map(|it| {
+            Some(sizing(it.capacity).as_ref()?.servers? as f64 / it.capacity.sizing.servers? as f64)
+        });
+        let (least, most) = ratios.minmax().into_option()?;
+        Some(format!(
+            "With a 2× {kind} SLO, you need {} as many servers.",
+            [least, most].map(factor).iter().dedup().join(" to ")
+        ))
+    };
+    let changes =
+        [change("stricter", |it| &it.twice_as_strict), change("looser", |it| &it.half_as_strict)];
+    let other_slos = Some(changes.iter().flatten().join(" ")).filter(|text| !text.is_empty());
+    [result].into_iter().chain(other_slos.map(|text| Statement::new("Other SLOs", text))).collect()
 }
 
 pub fn with_other_slos(Purchase { curve, capacity, .. }: Purchase) -> Statement {

@@ -66,3 +66,15 @@ pub fn slo(cells: &[CellResult]) -> Option<String> {
         cells.iter().map(|cell| cell.goals.slo.iter().join(", ")).all_equal_value().ok()?;
     (!limits.is_empty()).then(|| format!("SLO: {limits}"))
 }
+
+pub const WHOLE_CELL_RATE: &str =
+    "* marks a rate over the whole cell, which was too short for a steady rate.";
+
+/// Explains the signs beside the numbers of users.
+pub fn capacity_signs(has_estimates: bool, has_bounds: bool) -> Option<String> {
+    let signs = [
+        has_estimates.then_some("≈ is an estimate between two tested loads."),
+        has_bounds.then_some("≥ and ≤ mean that no tested load failed the SLO."),
+    ];
+    Some(signs.into_iter().flatten().join(" ")).filter(|text| !text.is_empty())
+}

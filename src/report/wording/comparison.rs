@@ -34,7 +34,8 @@ pub fn of(finding: &Finding, names_runs: bool) -> Vec<Statement> {
                     level.name
                 ),
                 tied => format!(
-                    "{} are the fastest of {set_ups} set-ups at {}, by {figure}. Their difference is within noise.",
+                    "{} are the fastest of {set_ups} set-ups at {}, by {figure}. Their difference \
+                     is within noise.",
                     list(tied),
                     level.name
                 ),
@@ -51,7 +52,8 @@ pub fn of(finding: &Finding, names_runs: bool) -> Vec<Statement> {
         Finding::NoCommonLevel(Comparison { baseline, other, .. }) => Statement::new(
             "Speed",
             format!(
-                "{other} and {baseline} have no successful level in common, so their speeds are not compared."
+                "{other} and {baseline} have no successful level in common, so their speeds are \
+                 not compared."
             ),
         ),
         Finding::SpeedupEnds { comparison, concurrency } => Statement::new(
@@ -68,7 +70,10 @@ pub fn of(finding: &Finding, names_runs: bool) -> Vec<Statement> {
                     pair.name
                 ),
             );
-            about(statement, comparison).or_advise((*share < 1.0).then_some("Run both with --check-outputs to test whether the different replies are equivalent."))
+            about(statement, comparison).or_advise((*share < 1.0).then_some(
+                "Run both with --check-outputs to test whether the different replies are \
+                 equivalent.",
+            ))
         }
         Finding::NoAnswer { comparison, replies: [baseline, other] } => Statement::new(
             "No answer",
@@ -187,10 +192,19 @@ fn speed(Comparison { baseline, other, .. }: &Comparison, pair: &Pair) -> Statem
     };
     let (size, relative) = (times_the(metric, ratio), relative_to(metric, ratio, baseline));
     match noise(ratio) {
-        None if ratio.ratio.interval().is_none() => say(format!("Inconclusive at {load}: {other} has {relative}, but the runs are too short for an interval.")).advise(MORE_DATA),
-        Some(Noise::Inconclusive) => say(format!("Inconclusive at {load}: {other} has {relative}.")).advise(MORE_DATA),
+        None if ratio.ratio.interval().is_none() => say(format!(
+            "Inconclusive at {load}: {other} has {relative}, but the runs are too short for an \
+             interval."
+        ))
+        .advise(MORE_DATA),
+        Some(Noise::Inconclusive) => {
+            say(format!("Inconclusive at {load}: {other} has {relative}.")).advise(MORE_DATA)
+        }
         Some(Noise::Same) => say(format!("{other} is as fast as {baseline} at {load}: {size}.")),
-        None => say(format!("{other} is {} than {baseline} at {load}: {size}.", faster_or_slower(metric, ratio))),
+        None => say(format!(
+            "{other} is {} than {baseline} at {load}: {size}.",
+            faster_or_slower(metric, ratio)
+        )),
     }
 }
 

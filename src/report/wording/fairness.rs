@@ -19,10 +19,12 @@ pub fn of(unfair: &Unfair) -> Statement {
                 .advise(format!("Give both runs the same --dataset, lengths{more} and --seed."))
         }
         Unfair::Input([baseline, other]) => say(&format!(
-            "The mean prompt lengths differ: {baseline:.0} and {other:.0} tokens. Length affects both latency and throughput."
+            "The mean prompt lengths differ: {baseline:.0} and {other:.0} tokens. Length affects \
+             both latency and throughput."
         )),
         Unfair::Output([baseline, other]) => say(&format!(
-            "The mean reply lengths differ: {baseline:.0} and {other:.0} tokens. Speed per user is comparable, but E2E is not."
+            "The mean reply lengths differ: {baseline:.0} and {other:.0} tokens. Speed per user \
+             is comparable, but E2E is not."
         )),
         Unfair::Cache([baseline, other]) => say(&format!(
             "The runs used the prefix cache differently. The hit rates were {} and {}.",
@@ -30,9 +32,9 @@ pub fn of(unfair: &Unfair) -> Statement {
             percent(*other)
         ))
         .advise("Use the same --cache, and a new --salt."),
-        Unfair::Tokenizer => say(
-            "The servers count the same prompts differently. Their tokenizers or chat templates differ, so their tokens may differ in size.",
-        ),
+        Unfair::Tokenizer => say("The servers count the same prompts differently. Their \
+                                  tokenizers or chat templates differ, so their tokens may \
+                                  differ in size."),
         Unfair::Generation(names) => {
             say(&format!("These request settings differ: {}.", names.join(", ")))
         }

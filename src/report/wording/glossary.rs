@@ -10,12 +10,14 @@ const TERMS: [(&str, &[&str], &str); 20] = [
     (
         "Cell, level",
         &["cell", "level"],
-        "A cell is one measurement of one workload at one load. A level is one load with all its repeats.",
+        "A cell is one measurement of one workload at one load. A level is one load with all its \
+         repeats.",
     ),
     (
         "Throughput",
         &["throughput", "tokens/s"],
-        "The tokens per second that the server generates for all users together, without the warm-up.",
+        "The tokens per second that the server generates for all users together, without the \
+         warm-up.",
     ),
     (
         "Per user",
@@ -37,12 +39,14 @@ const TERMS: [(&str, &[&str], &str); 20] = [
     (
         "Margin",
         &["margin", "95% interval"],
-        "The margin of error is half the width of the 95% confidence interval. Charts show the interval as a vertical bar.",
+        "The margin of error is half the width of the 95% confidence interval. Charts show the \
+         interval as a vertical bar.",
     ),
     (
         "SLO",
         &["SLO"],
-        "Service-level objective: the limits on latency and speed that a load must meet. A failed request counts as the slowest.",
+        "Service-level objective: the limits on latency and speed that a load must meet. A failed \
+         request counts as the slowest.",
     ),
     (
         "Sweet spot",
@@ -52,27 +56,32 @@ const TERMS: [(&str, &[&str], &str); 20] = [
     (
         "TP",
         &["TP1", "TP2", "TP4", "TP8", "TP doubles", "TP efficiency"],
-        "Tensor-parallel size: the number of GPUs that share one copy of the model. TP efficiency is the throughput per GPU, relative to the smallest tested size.",
+        "Tensor-parallel size: the number of GPUs that share one copy of the model. TP efficiency \
+         is the throughput per GPU, relative to the smallest tested size.",
     ),
     (
         "Rank",
         &["rank"],
-        "The order by throughput per GPU. The first rank is not always the cheapest, because you can only buy whole servers.",
+        "The order by throughput per GPU. The first rank is not always the cheapest, because you \
+         can only buy whole servers.",
     ),
     (
         "Users per server",
         &["users per server", "One server carries"],
-        "The users that one server carries within the SLO, with a safety margin of 3.5% on the latencies. ≈ marks a value between two tested levels. ≥ and ≤ mean that no tested level failed.",
+        "The users that one server carries within the SLO, with a safety margin of 3.5% on the \
+         latencies.",
     ),
     (
         "Cost",
         &["cost"],
-        "Costs are in the currency of the GPU price. The cost per million tokens is for a fully loaded server, and includes the input.",
+        "Costs are in the currency of the GPU price. The cost per million tokens is for a fully \
+         loaded server, and includes the input.",
     ),
     (
         "2× stricter SLO",
         &["2× stricter"],
-        "An estimate with every time limit halved. A 2× looser SLO doubles every time limit. A name in brackets is the configuration that would then be the cheapest.",
+        "An estimate with every time limit halved. A 2× looser SLO doubles every time limit. A \
+         name in brackets is the configuration that would then be the cheapest.",
     ),
     (
         "Frontier",
@@ -82,7 +91,8 @@ const TERMS: [(&str, &[&str], &str); 20] = [
     (
         "Prefill, decoding",
         &["refill", "ecoding"],
-        "Prefill is reading the prompt. Decoding is generating the reply. Decoding stalls while the server runs the prefill of other requests.",
+        "Prefill is reading the prompt. Decoding is generating the reply. Decoding stalls while \
+         the server runs the prefill of other requests.",
     ),
     ("KV cache", &["KV"], "The GPU memory that holds the context of each running request."),
     (

@@ -130,9 +130,20 @@ pub fn sweet_spot(
         capitalised(&format!("at {}, {fault}.", level.name))
     });
     let untested = next_failing.filter(|level| level.is_far_above(concurrency.into()));
-    Statement::new("Sweet spot", format!("The sweet spot is concurrency {concurrency}: the lowest that reaches {} of the best throughput.", percent(share)))
-        .and(close)
-        .and(failure)
-        .and(fails_slo.then_some("The sweet spot fails the SLO."))
-        .or_advise(untested.map(|level| format!("Run with -c auto to test between {concurrency} and {}.", level.load)))
+    Statement::new(
+        "Sweet spot",
+        format!(
+            "The sweet spot is concurrency {concurrency}: the lowest that reaches {} of the best \
+             throughput.",
+            percent(share)
+        ),
+    )
+    .and(close)
+    .and(failure)
+    .and(fails_slo.then_some("The sweet spot fails the SLO."))
+    .or_advise(
+        untested.map(|level| {
+            format!("Run with -c auto to test between {concurrency} and {}.", level.load)
+        }),
+    )
 }

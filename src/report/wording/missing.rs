@@ -15,7 +15,8 @@ pub fn of(missing: Missing) -> &'static str {
         }
         Missing::TooFewCleanSteps => "too few steps were free of prefill; use longer replies",
         Missing::NoMetrics => {
-            "the server has no /metrics; llama.cpp needs --metrics, SGLang needs --enable-metrics, and a router needs --metrics-url"
+            "the server has no /metrics; llama.cpp needs --metrics, SGLang needs --enable-metrics, \
+             and a router needs --metrics-url"
         }
         Missing::NoGpu => {
             "the client cannot see the server's GPUs; for a remote server, give --dcgm-url"
@@ -29,7 +30,8 @@ pub fn of(missing: Missing) -> &'static str {
         Missing::NotStreamed => "the replies were not streamed",
         Missing::Buffered => "the replies were buffered",
         Missing::UnsentTokens => {
-            "the server sent no events for some tokens, such as summarized reasoning or parts of one character"
+            "the server sent no events for some tokens, such as summarized reasoning or parts of \
+             one character"
         }
         Missing::OneEventPerReply => "no reply had a second token event",
     }

@@ -13,7 +13,9 @@ use itertools::Itertools;
 /// From this many tokens on, rounding to blocks can cost a hit rate several points.
 const LARGE_BLOCK: u32 = 64;
 
-pub const OF_WORKBOOK: &str = "On this sheet, throughput is the steady throughput. The other sheets call it steady_output_tok_per_sec. Their other rates cover whole cells.";
+pub const OF_WORKBOOK: &str = "On this sheet, throughput is the steady throughput. The other \
+                               sheets call it steady_output_tok_per_sec. Their other rates cover \
+                               whole cells.";
 
 fn that_apply<const N: usize>(notes: [(bool, &str); N]) -> Vec<String> {
     notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
@@ -36,12 +38,9 @@ pub fn of_run(cells: &[CellResult], has_repeats: bool) -> Vec<String> {
             "The cells were too short for a steady throughput, so each rate covers the whole cell.",
         ),
         (
-            basis == Some(Basis::Mixed),
-            "A rate marked * covers the whole cell, which was too short for a steady throughput.",
-        ),
-        (
             has_repeats,
-            "Each row shows the repeat with the median throughput. The margin of error covers all the repeats.",
+            "Each row shows the repeat with the median throughput. The margin of error covers all \
+             the repeats.",
         ),
         (
             cells.iter().any(|cell| cell.exploration),
@@ -49,7 +48,8 @@ pub fn of_run(cells: &[CellResult], has_repeats: bool) -> Vec<String> {
         ),
         (
             measured.iter().any(lacks_p95),
-            "Some levels have too few requests for p95. To measure tail latency, add --min-requests 100.",
+            "Some levels have too few requests for p95. To measure tail latency, add \
+             --min-requests 100.",
         ),
         (counts_both, "For embeddings and rerank, throughput counts input tokens."),
     ]);
@@ -62,7 +62,12 @@ pub fn of_run(cells: &[CellResult], has_repeats: bool) -> Vec<String> {
         .filter_map(|cell| cell.prefix_cache.as_ref()?.block_tokens)
         .min()
         .filter(|&block| block >= LARGE_BLOCK);
-    notes.extend(block.map(|block| format!("The cache stores whole blocks of {block} tokens, so its hit rate cannot reach the ideal.")));
+    notes.extend(block.map(|block| {
+        format!(
+            "The cache stores whole blocks of {block} tokens, so its hit rate cannot reach the \
+             ideal."
+        )
+    }));
     let from_files = measured.iter().filter(|cell| cell.settings.work.dataset().is_some());
     notes.extend(
         from_files
@@ -79,10 +84,12 @@ fn cache_control(means: CacheControl) -> &'static str {
             "The cache_salt field prevents cache hits between requests. The prompts are unchanged."
         }
         CacheControl::CachePrompt => {
-            "Turning cache_prompt off prevents cache hits between requests. The prompts are unchanged."
+            "Turning cache_prompt off prevents cache hits between requests. The prompts are \
+             unchanged."
         }
         CacheControl::Tag => {
-            "Each prompt starts with a short unique tag, which prevents cache hits between requests."
+            "Each prompt starts with a short unique tag, which prevents cache hits between \
+             requests."
         }
         CacheControl::None => "The prefix cache was warmed on purpose.",
     }
@@ -103,7 +110,8 @@ pub fn of_comparison(lineup: &Lineup) -> Vec<String> {
     let mut notes = that_apply([
         (
             pairs().any(|pair| !pair.repeated),
-            "The intervals cover the noise within each run. To cover the variation between runs too, use --repeats 3.",
+            "The intervals cover the noise within each run. To cover the variation between runs \
+             too, use --repeats 3.",
         ),
         (
             pairs().flat_map(|pair| pair.ratios.values()).any(|it| it.ratio.interval().is_none()),
@@ -111,11 +119,13 @@ pub fn of_comparison(lineup: &Lineup) -> Vec<String> {
         ),
         (
             lacks_categories,
-            "Some categories had too few requests to compare. Set --requests to the number of prompts.",
+            "Some categories had too few requests to compare. Set --requests to the number of \
+             prompts.",
         ),
         (
             with_categories().any(lacks_acceptance),
-            "For acceptance by category, start vLLM with --per-request-spec-decode-metrics summary.",
+            "For acceptance by category, start vLLM with --per-request-spec-decode-metrics \
+             summary.",
         ),
     ]);
     notes.extend(lineup.key_to_names.iter().map(|(name, meaning)| {

@@ -16,16 +16,38 @@ pub fn of(comparison: &Comparison) -> Statement {
     let example = outputs.worst.as_ref().map(|worst| example(worst, comparison));
     let not_judged = (unjudged > 0).then(|| format!("Another {unjudged} could not be judged."));
     match (outputs.verdict, &outputs.corrupt_at) {
-        (Sameness::Identical, _) => say(format!("{other} and {baseline} give identical output, in all {replies} greedy replies.")),
-        (Sameness::TiesOnly, _) => say(format!("{other} and {baseline} give equivalent output. {ties} of {replies} greedy replies diverge, but only where two tokens were almost equally likely (within {TIE} in log-probability).")).and(not_judged),
-        (Sameness::Differs, Some(load)) => say(format!("The output of {other} differs from {baseline}, because one of the runs is corrupt at {load}.")),
-        (Sameness::Differs, None) => say(format!("The output of {other} differs from {baseline}. {beyond_a_tie} of {replies} greedy replies diverge at a token where the model was confident.")).and(not_judged).and(example),
+        (Sameness::Identical, _) => say(format!(
+            "{other} and {baseline} give identical output, in all {replies} greedy replies."
+        )),
+        (Sameness::TiesOnly, _) => say(format!(
+            "{other} and {baseline} give equivalent output. {ties} of {replies} greedy replies \
+             diverge, but only where two tokens were almost equally likely (within {TIE} in \
+             log-probability)."
+        ))
+        .and(not_judged),
+        (Sameness::Differs, Some(load)) => say(format!(
+            "The output of {other} differs from {baseline}, because one of the runs is corrupt at \
+             {load}."
+        )),
+        (Sameness::Differs, None) => say(format!(
+            "The output of {other} differs from {baseline}. {beyond_a_tie} of {replies} greedy \
+             replies diverge at a token where the model was confident."
+        ))
+        .and(not_judged)
+        .and(example),
         (Sameness::Unknown, _) => {
             let reason = outputs.reason.as_ref().map(why_unknown).unwrap_or_default();
-            say(format!("Whether {other} and {baseline} give the same output is inconclusive. {}", reason.text))
-                .and((identical < replies).then(|| format!("{} of {replies} greedy replies diverge.", replies - identical)))
-                .and(example)
-                .or_advise(reason.advice)
+            say(format!(
+                "Whether {other} and {baseline} give the same output is inconclusive. {}",
+                reason.text
+            ))
+            .and(
+                (identical < replies).then(|| {
+                    format!("{} of {replies} greedy replies diverge.", replies - identical)
+                }),
+            )
+            .and(example)
+            .or_advise(reason.advice)
         }
     }
 }
@@ -41,9 +63,8 @@ pub fn why_unknown(reason: &Unknown) -> Statement {
             say(&format!("{failed} of the {total} prompts failed: {}", as_sentence(error)))
         }
         Unknown::OtherTokenizer => say("The tokenizers or chat templates differ."),
-        Unknown::NotGreedy => say(
-            "A penalty or a grammar chose the tokens, so the log-probabilities cannot show near-ties.",
-        ),
+        Unknown::NotGreedy => say("A penalty or a grammar chose the tokens, so the \
+                                   log-probabilities cannot show near-ties."),
         Unknown::LogprobsFailed(error) => {
             say(&format!("The request for log-probabilities failed: {}", as_sentence(error)))
         }
@@ -65,7 +86,8 @@ fn example(worst: &Divergence, Comparison { baseline, other, .. }: &Comparison) 
     // A reply may repeat its prompt.
     if prompt_end == HIDDEN_TEXT {
         return format!(
-            "One example is at {load}{margin}. Its prompt is from your files, so only the JSON output shows the replies."
+            "One example is at {load}{margin}. Its prompt is from your files, so only the JSON \
+             output shows the replies."
         );
     }
     let place =
@@ -73,7 +95,8 @@ fn example(worst: &Divergence, Comparison { baseline, other, .. }: &Comparison) 
     let said =
         |text: &str| if text.is_empty() { "stopped".to_owned() } else { format!("wrote {text:?}") };
     format!(
-        "Example at {load}{margin}: {place}, {baseline} {} and {other} {}. The prompt ends with {prompt_end:?}.",
+        "Example at {load}{margin}: {place}, {baseline} {} and {other} {}. The prompt ends with \
+         {prompt_end:?}.",
         said(&worst.baseline),
         said(&worst.other)
     )

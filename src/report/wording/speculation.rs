@@ -15,8 +15,25 @@ pub fn level_name(level: &Level) -> String {
 
 pub fn gain(Study { arm, against, levels, .. }: &Study) -> Statement {
     let (first, parts) = (&levels[0], levels[0].parts);
-    Statement::new(TOPIC, format!("At {}, {arm} decodes {} as fast as {against}. Each step gives {} the tokens, and takes {} as long.", level_name(first), factor(parts.decode_speedup), factor(parts.tokens_per_step), factor(parts.step_time)))
-        .and(first.engine_speedup.map(|engine| format!("The engine and its other settings give another {}, for a total of {} over the baseline.", factor(engine), factor(engine * parts.decode_speedup))))
+    Statement::new(
+        TOPIC,
+        format!(
+            "At {}, {arm} decodes {} as fast as {against}. Each step gives {} the tokens, and \
+             takes {} as long.",
+            level_name(first),
+            factor(parts.decode_speedup),
+            factor(parts.tokens_per_step),
+            factor(parts.step_time)
+        ),
+    )
+    .and(first.engine_speedup.map(|engine| {
+        format!(
+            "The engine and its other settings give another {}, for a total of {} over the \
+             baseline.",
+            factor(engine),
+            factor(engine * parts.decode_speedup)
+        )
+    }))
 }
 
 pub fn range(Study { arm, levels, stops_being_faster, .. }: &Study) -> Statement {
@@ -45,7 +62,8 @@ pub fn shorter_steps(study: &Study, level: &Level) -> Statement {
     Statement::new(
         TOPIC,
         format!(
-            "At {}, {} has shorter steps than {}. Drafts cannot shorten a step, so the servers also differ in another way.",
+            "At {}, {} has shorter steps than {}. Drafts cannot shorten a step, so the servers \
+             also differ in another way.",
             level_name(level),
             study.arm,
             study.against
@@ -57,7 +75,8 @@ pub fn stalls(study: &Study, level: &Level, clean_step_time: f64) -> Statement {
     Statement::new(
         TOPIC,
         format!(
-            "At {}, a step of {} takes {} as long. Without stalls from prefill, it would take {} as long.",
+            "At {}, a step of {} takes {} as long. Without stalls from prefill, it would take {} \
+             as long.",
             level_name(level),
             study.arm,
             factor(level.parts.step_time),
@@ -67,18 +86,35 @@ pub fn stalls(study: &Study, level: &Level, clean_step_time: f64) -> Statement {
 }
 
 pub fn ambiguous_baseline(Study { arm, against, other_twins, .. }: &Study) -> Statement {
-    Statement::new(TOPIC, format!("{arm} could be {against} or {} with speculation. It is compared with {against}, the fastest.", other_twins.join(" or "))).advise("To choose the other run, compare only those two folders.")
+    Statement::new(
+        TOPIC,
+        format!(
+            "{arm} could be {against} or {} with speculation. It is compared with {against}, the \
+             fastest.",
+            other_twins.join(" or ")
+        ),
+    )
+    .advise("To choose the other run, compare only those two folders.")
 }
 
 pub fn one_length(advice: &Advice) -> Statement {
-    Statement::new(OF_DRAFTS, format!("Only one draft length was tested for {}, so the predictions for shorter drafts are ranges.", list(&advice.arms))).advise("Test a second draft length to narrow the predictions.")
+    Statement::new(
+        OF_DRAFTS,
+        format!(
+            "Only one draft length was tested for {}, so the predictions for shorter drafts are \
+             ranges.",
+            list(&advice.arms)
+        ),
+    )
+    .advise("Test a second draft length to narrow the predictions.")
 }
 
 pub fn longer_may_help(advice: &Advice) -> Statement {
     Statement::new(
         OF_DRAFTS,
         format!(
-            "At concurrency {}, a draft longer than {} tokens may be faster. No longer draft was tested.",
+            "At concurrency {}, a draft longer than {} tokens may be faster. No longer draft was \
+             tested.",
             advice.concurrency, advice.drafts
         ),
     )
@@ -86,10 +122,21 @@ pub fn longer_may_help(advice: &Advice) -> Statement {
 
 pub fn no_advice(reason: &NoAdvice) -> Statement {
     match reason {
-        NoAdvice::NoPlainRun { arm } => Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is unknown.")).advise("For the best draft length, add a run of the same server, model and prompts without speculation."),
-        NoAdvice::NoComparableCells { arm, plain } => Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is inconclusive.")).advise(format!(
-            "Run {arm} and {plain} with streaming, at the same concurrency, and with no queue. Acceptance by position needs the server's /metrics, or --event-counts on llama.cpp."
-        )),
+        NoAdvice::NoPlainRun { arm } => {
+            Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is unknown."))
+                .advise(
+                    "For the best draft length, add a run of the same server, model and prompts \
+                     without speculation.",
+                )
+        }
+        NoAdvice::NoComparableCells { arm, plain } => {
+            Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is inconclusive."))
+                .advise(format!(
+                    "Run {arm} and {plain} with streaming, at the same concurrency, and with no \
+                     queue. Acceptance by position needs the server's /metrics, or --event-counts \
+                     on llama.cpp."
+                ))
+        }
     }
 }
 

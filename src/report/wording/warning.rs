@@ -32,114 +32,378 @@ pub fn of(warning: &Warning) -> Statement {
     match warning {
         RequestsFailed { requests, commonest_error, with_that_error } => {
             let error = shorten(&commonest_error.to_string(), LONGEST_QUOTE);
-            let which = if *with_that_error == requests.count { "The error".to_owned() } else { format!("The most common error ({})", counted(*with_that_error, "request")) };
-            say(format!("{} requests failed. The latencies exclude them. {which}: {error}", of_total(*requests)))
-        }
-        WarmupFailed { requests, error } => say(format!("{} failed during the warm-up: {}", counted(*requests, "request"), shorten(&error.to_string(), LONGEST_QUOTE))),
-        CorruptOutput { probes, example, cell_id } => say(format!("The output check found {} probe replies corrupt. {}", of_total(*probes), bad_reply(example)))
-            .advise(format!("Read the full replies in cells/{cell_id}/probes.jsonl.")),
-        OutputUnchecked { reason } => say(format!("The output check is inconclusive: {}", as_sentence(reason))),
-        InvalidReplies { replies: invalid, defects, was_checked } => {
-            let kinds = defects.iter().map(|(&kind, &replies)| format!("{} {}", count(replies), defect(kind)));
-            let check = if *was_checked { "" } else { " Add --check-outputs to test whether the load causes them." };
-            say(format!("{} are invalid: {}. An invalid reply fails the SLO.", replies(*invalid), list(kinds))).advise(format!("Add --save-output to read the replies.{check}"))
-        }
-        TruncatedReplies(cut) => say(format!("{} reached max_tokens before their JSON or tool call was complete. They do not count as invalid.", replies(*cut)))
-            .advise("Raise --output-tokens, or the max_tokens of the rows."),
-        ClientBound { symptoms, generates_images } => client(symptoms, *generates_images),
-        NeverLeftTheClient { requests } => say(format!("The client could not open connections for {}. The figures describe the client, not the server.", requests.map_or("some requests".to_owned(), |requests| counted(requests, "request")))),
-        LoadNotReached { sent, job, concurrency } => {
-            let noun = match job { Job::Request => "request", Job::Conversation => "conversation", Job::Session => "session" };
-            say(format!("The cell measured only {}, so it did not reach concurrency {concurrency}.", counted(*sent, noun))).advise("Raise --requests or --duration, or remove both flags.")
-        }
-        Backlog { concurrency, from_send_ms, from_plan_ms } => say(format!("Requests waited in the client, which allowed only {concurrency} at once. The slowest request took {} without that wait, and {} with it.", time(*from_send_ms), time(*from_plan_ms)))
-            .advise("Raise --concurrency, or lower --rate."),
-        Censored { cut_off, unsent, has_drain } => say(format!("{} did not finish before the cell ended.", counted(*cut_off, "request")))
-            .and((*unsent > 0).then(|| format!("Another {} were never sent.", count(*unsent))))
-            .and(Some("The slowest requests are missing, so the latencies are too low."))
-            .or_advise(has_drain.map(|has_drain| if has_drain { "Raise --drain, or lower the load." } else { "Lower the load." })),
-        Buffered(buffered) => say(format!("{} arrived in large blocks, probably from a buffering proxy. Their TTFT is too high, and they have no TPOT.", replies(*buffered)))
-            .advise("Turn off the buffering (nginx: proxy_buffering off), or connect to the server directly."),
-        BodyHeldOpen { wait_ms } => say(format!("The server or a proxy kept each reply open for {} after its last event. The next request had to wait, which lowers the throughput. The latencies are not affected.", time(*wait_ms))),
-        TokensEstimated { replies: uncounted, counted: Counted::Input } => say(format!("{} had no token counts, or counted characters. Input tokens may be estimates. Inputs per second and latencies are exact.", replies(*uncounted)))
-            .advise("Give --tokenizer to count the tokens."),
-        TokensEstimated { replies: uncounted, .. } => say(format!("{} had no token counts. Their lengths are estimates, at one token per event.", replies(*uncounted)))
-            .advise("Check that the server and any gateway return usage (stream_options.include_usage)."),
-        ShortOutput { replies: short, mean_tokens } => say(format!("{} were shorter than requested. The mean length was {mean_tokens} tokens, and the figures use the real lengths.", replies(*short)))
-            .advise("Check that the input and output fit the context, and that this --api can force a length."),
-        SilentTail(silent) => say(format!("{} ended with tokens that the server generated but did not send. TPOT and E2E include those tokens, and ITL does not.", replies(*silent)))
-            .advise("Use --api completions to receive every token."),
-        NoAnswer(unanswered) => say(format!("{} ended before the answer began.", replies(*unanswered))).advise("If the model was still reasoning, raise --output-tokens or use --thinking off."),
-        ThinkingIgnored(reasoned) => say(format!("{} contain reasoning, although thinking was off. Some models, such as DeepSeek-R1 and gpt-oss, always reason.", replies(*reasoned)))
-            .advise("Remove --thinking, or lower the reasoning effort with --extra-body."),
-        Repetition { replies: looping, has_forced_length } => say(format!("{} ended in a loop. Loops make speculative decoding look faster than it is.", replies(*looping)))
-            .advise(if *has_forced_length { "A forced length often causes loops: use --dataset. To test whether the load causes them, add --check-outputs." } else { "Add --save-output to read the replies. Greedy decoding or a damaged model can cause loops." }),
-        CacheHits { replies: cached, hit_rate, are_whole_prompts } => {
-            let which = cached.map_or("Some requests".to_owned(), |cached| format!("{} requests", of_total(cached)));
-            let statement = say(format!("{which} hit the prefix cache unexpectedly ({} of all input tokens).", percent(*hit_rate)));
-            if *are_whole_prompts {
-                statement.and(Some("TTFT is too low, unless the server disaggregates prefill and decode.")).advise("With disaggregated serving, give the workers' metrics with --metrics-url. Otherwise use a new --salt.")
+            let which = if *with_that_error == requests.count {
+                "The error".to_owned()
             } else {
-                statement.and(Some("TTFT is too low.")).advise("Use a new --salt, and check that no gateway removes cache_salt. Shared tools at the start of the chat template also cause hits.")
+                format!("The most common error ({})", counted(*with_that_error, "request"))
+            };
+            say(format!(
+                "{} requests failed. The latencies exclude them. {which}: {error}",
+                of_total(*requests)
+            ))
+        }
+        WarmupFailed { requests, error } => say(format!(
+            "{} failed during the warm-up: {}",
+            counted(*requests, "request"),
+            shorten(&error.to_string(), LONGEST_QUOTE)
+        )),
+        CorruptOutput { probes, example, cell_id } => say(format!(
+            "The output check found {} probe replies corrupt. {}",
+            of_total(*probes),
+            bad_reply(example)
+        ))
+        .advise(format!("Read the full replies in cells/{cell_id}/probes.jsonl.")),
+        OutputUnchecked { reason } => {
+            say(format!("The output check is inconclusive: {}", as_sentence(reason)))
+        }
+        InvalidReplies { replies: invalid, defects, was_checked } => {
+            let kinds = defects
+                .iter()
+                .map(|(&kind, &replies)| format!("{} {}", count(replies), defect(kind)));
+            let check = if *was_checked {
+                ""
+            } else {
+                " Add --check-outputs to test whether the load causes them."
+            };
+            say(format!(
+                "{} are invalid: {}. An invalid reply fails the SLO.",
+                replies(*invalid),
+                list(kinds)
+            ))
+            .advise(format!("Add --save-output to read the replies.{check}"))
+        }
+        TruncatedReplies(cut) => say(format!(
+            "{} reached max_tokens before their JSON or tool call was complete. They do not count \
+             as invalid.",
+            replies(*cut)
+        ))
+        .advise("Raise --output-tokens, or the max_tokens of the rows."),
+        ClientBound { symptoms, generates_images } => client(symptoms, *generates_images),
+        NeverLeftTheClient { requests } => say(format!(
+            "The client could not open connections for {}. The figures describe the client, not \
+             the server.",
+            requests.map_or("some requests".to_owned(), |requests| counted(requests, "request"))
+        )),
+        LoadNotReached { sent, job, concurrency } => {
+            let noun = match job {
+                Job::Request => "request",
+                Job::Conversation => "conversation",
+                Job::Session => "session",
+            };
+            say(format!(
+                "The cell measured only {}, so it did not reach concurrency {concurrency}.",
+                counted(*sent, noun)
+            ))
+            .advise("Raise --requests or --duration, or remove both flags.")
+        }
+        Backlog { concurrency, from_send_ms, from_plan_ms } => say(format!(
+            "Requests waited in the client, which allowed only {concurrency} at once. The slowest \
+             request took {} without that wait, and {} with it.",
+            time(*from_send_ms),
+            time(*from_plan_ms)
+        ))
+        .advise("Raise --concurrency, or lower --rate."),
+        Censored { cut_off, unsent, has_drain } => {
+            say(format!("{} did not finish before the cell ended.", counted(*cut_off, "request")))
+                .and((*unsent > 0).then(|| format!("Another {} were never sent.", count(*unsent))))
+                .and(Some("The slowest requests are missing, so the latencies are too low."))
+                .or_advise(has_drain.map(|has_drain| {
+                    if has_drain { "Raise --drain, or lower the load." } else { "Lower the load." }
+                }))
+        }
+        Buffered(buffered) => say(format!(
+            "{} arrived in large blocks, probably from a buffering proxy. Their TTFT is too high, \
+             and they have no TPOT.",
+            replies(*buffered)
+        ))
+        .advise(
+            "Turn off the buffering (nginx: proxy_buffering off), or connect to the server \
+             directly.",
+        ),
+        BodyHeldOpen { wait_ms } => say(format!(
+            "The server or a proxy kept each reply open for {} after its last event. The next \
+             request had to wait, which lowers the throughput. The latencies are not affected.",
+            time(*wait_ms)
+        )),
+        TokensEstimated { replies: uncounted, counted: Counted::Input } => say(format!(
+            "{} had no token counts, or counted characters. Input tokens may be estimates. Inputs \
+             per second and latencies are exact.",
+            replies(*uncounted)
+        ))
+        .advise("Give --tokenizer to count the tokens."),
+        TokensEstimated { replies: uncounted, .. } => say(format!(
+            "{} had no token counts. Their lengths are estimates, at one token per event.",
+            replies(*uncounted)
+        ))
+        .advise(
+            "Check that the server and any gateway return usage (stream_options.include_usage).",
+        ),
+        ShortOutput { replies: short, mean_tokens } => say(format!(
+            "{} were shorter than requested. The mean length was {mean_tokens} tokens, and the \
+             figures use the real lengths.",
+            replies(*short)
+        ))
+        .advise(
+            "Check that the input and output fit the context, and that this --api can force a \
+             length.",
+        ),
+        SilentTail(silent) => say(format!(
+            "{} ended with tokens that the server generated but did not send. TPOT and E2E \
+             include those tokens, and ITL does not.",
+            replies(*silent)
+        ))
+        .advise("Use --api completions to receive every token."),
+        NoAnswer(unanswered) => {
+            say(format!("{} ended before the answer began.", replies(*unanswered))).advise(
+                "If the model was still reasoning, raise --output-tokens or use --thinking off.",
+            )
+        }
+        ThinkingIgnored(reasoned) => say(format!(
+            "{} contain reasoning, although thinking was off. Some models, such as DeepSeek-R1 \
+             and gpt-oss, always reason.",
+            replies(*reasoned)
+        ))
+        .advise("Remove --thinking, or lower the reasoning effort with --extra-body."),
+        Repetition { replies: looping, has_forced_length } => say(format!(
+            "{} ended in a loop. Loops make speculative decoding look faster than it is.",
+            replies(*looping)
+        ))
+        .advise(if *has_forced_length {
+            "A forced length often causes loops: use --dataset. To test whether the load causes \
+             them, add --check-outputs."
+        } else {
+            "Add --save-output to read the replies. Greedy decoding or a damaged model can cause \
+             loops."
+        }),
+        CacheHits { replies: cached, hit_rate, are_whole_prompts } => {
+            let which = cached.map_or("Some requests".to_owned(), |cached| {
+                format!("{} requests", of_total(cached))
+            });
+            let statement = say(format!(
+                "{which} hit the prefix cache unexpectedly ({} of all input tokens).",
+                percent(*hit_rate)
+            ));
+            if *are_whole_prompts {
+                statement
+                    .and(Some(
+                        "TTFT is too low, unless the server disaggregates prefill and decode.",
+                    ))
+                    .advise(
+                        "With disaggregated serving, give the workers' metrics with \
+                         --metrics-url. Otherwise use a new --salt.",
+                    )
+            } else {
+                statement.and(Some("TTFT is too low.")).advise(
+                    "Use a new --salt, and check that no gateway removes cache_salt. Shared tools \
+                     at the start of the chat template also cause hits.",
+                )
             }
         }
-        CacheNotReported => say("The server does not report cached tokens, so the cache hit rate is unknown.").advise("Start vLLM with --enable-prompt-tokens-details."),
-        PrefixNotCached { expected, hit_rate } => say(format!("The cache hit rate is {}, but {} of the input should have been cached.", percent(*hit_rate), percent(*expected)))
-            .advise("Check that prefix caching is on, that the cache is large enough, and that its blocks are shorter than the prefix."),
-        CacheBelowIdeal { ideal, hit_rate, cause, sends_session_ids } => cache_loss(*hit_rate, *ideal, *cause, *sends_session_ids),
-        ShortBatches { batch, mean_texts } => say(format!("Requests had {mean_texts:.1} texts on average, because the rows have fewer than {batch}.")).advise("Lower --batch, or use rows with longer lists."),
-        ImagesIgnored => say("Images added no input tokens. The server or a gateway may be dropping them.").advise("Check that the model accepts images."),
-        InputLength(wrong) => say(format!("For {} prompts, the server's token count differs from the requested length by over 1%. The figures use the server's counts.", of_total(*wrong)))
-            .advise("If you gave --tokenizer, check that it belongs to this model."),
-        RowsUnsendable(rows) => say(format!("Some rows of the trace were not sent, so the load is lower than recorded: {}.", rows.iter().map(|(reason, rows)| format!("{} because {reason}", count(*rows))).join("; "))),
-        OtherTraffic { server_tokens, client_tokens } => say(format!("Another client was using the server, which makes the server look slower. The server generated {} tokens, and this test received {}.", count(*server_tokens), count(*client_tokens)))
-            .advise("Measure again when the server is idle."),
-        NotFreed => say("The server kept generating for cancelled requests, so the real load was higher than shown.").advise("Test without the proxy, which may not pass on a closed connection."),
-        CountersReset => say("The server's counters decreased during the cell, so figures from its metrics may be wrong. Either the server restarted, or several servers answer /metrics in turn."),
-        CountersTooLow { server_tokens, client_tokens } => say(format!("The test received {} tokens, but the server's metrics count only {}. The metrics may cover only one of several replicas.", count(*client_tokens), count(*server_tokens)))
-            .advise("Give each replica's metrics with --metrics-url."),
-        Throttled { gpu, reason, share_of_time } => say(format!("GPU {gpu} was throttled ({}) for {} of the time. Another run may give different figures.", reason.replace('_', " "), percent(*share_of_time)))
-            .advise("Check the GPU's cooling and power limit."),
-        GpuLost { gpu } => say(format!("GPU {gpu} stopped responding during the cell. Its figures cover only the time before that.")).advise("Look for an Xid error in the kernel log."),
-        GpusUnread { share_of_readings } => say(format!("{} of the GPU readings are missing. The GPU figures cover only the other readings.", percent(*share_of_readings)))
-            .advise("Check that the exporter at --dcgm-url is running."),
-        GpusNotFound { error } => say(format!("The GPUs could not be read at the start of the cell, so GPU figures are missing or incomplete: {}", as_sentence(error))),
-        GpusIdle { idle, total } => say(format!("{} of {total} GPUs did no work (index {}), but the GPU figures include them. They may belong to another program.", idle.len(), idle.iter().join(", ")))
-            .advise("Name the server's GPUs with --gpus."),
-        SentAgain { requests } => say(format!("The client resent {} after a connection reset. If the server had already read the requests, they were failures.", counted(*requests, "request")))
-            .advise("Look for resets in the logs of the server and its proxy."),
-        StampsShared => say("Several streams shared each connection, so TTFT and ITL may be wrong by a few milliseconds.").advise("Remove --multiplex for exact times."),
-        Drift(change) => {
-            let cause = if change.to < change.from { "getting hot or filling its cache" } else { "warming up" };
-            say(format!("Throughput drifted {} over {} s. The server may be {cause}. {MARGIN_INCLUDES_IT}", from_to(change), number(change.during.end - change.during.start))).advise("Measure for longer, or raise --warmup.")
+        CacheNotReported => {
+            say("The server does not report cached tokens, so the cache hit rate is unknown.")
+                .advise("Start vLLM with --enable-prompt-tokens-details.")
         }
-        ChangedDuringLevel(change) => say(format!("Throughput changed suddenly {}, between {} s and {} s into the level. {MARGIN_INCLUDES_IT}", from_to(change), number(change.during.start), number(change.during.end)))
-            .advise("Use a long --duration, and a --warmup that lasts until after the change."),
+        PrefixNotCached { expected, hit_rate } => say(format!(
+            "The cache hit rate is {}, but {} of the input should have been cached.",
+            percent(*hit_rate),
+            percent(*expected)
+        ))
+        .advise(
+            "Check that prefix caching is on, that the cache is large enough, and that its blocks \
+             are shorter than the prefix.",
+        ),
+        CacheBelowIdeal { ideal, hit_rate, cause, sends_session_ids } => {
+            cache_loss(*hit_rate, *ideal, *cause, *sends_session_ids)
+        }
+        ShortBatches { batch, mean_texts } => say(format!(
+            "Requests had {mean_texts:.1} texts on average, because the rows have fewer than \
+             {batch}."
+        ))
+        .advise("Lower --batch, or use rows with longer lists."),
+        ImagesIgnored => {
+            say("Images added no input tokens. The server or a gateway may be dropping them.")
+                .advise("Check that the model accepts images.")
+        }
+        InputLength(wrong) => say(format!(
+            "For {} prompts, the server's token count differs from the requested length by over \
+             1%. The figures use the server's counts.",
+            of_total(*wrong)
+        ))
+        .advise("If you gave --tokenizer, check that it belongs to this model."),
+        RowsUnsendable(rows) => say(format!(
+            "Some rows of the trace were not sent, so the load is lower than recorded: {}.",
+            rows.iter()
+                .map(|(reason, rows)| format!("{} because {reason}", count(*rows)))
+                .join("; ")
+        )),
+        OtherTraffic { server_tokens, client_tokens } => say(format!(
+            "Another client was using the server, which makes the server look slower. The server \
+             generated {} tokens, and this test received {}.",
+            count(*server_tokens),
+            count(*client_tokens)
+        ))
+        .advise("Measure again when the server is idle."),
+        NotFreed => say("The server kept generating for cancelled requests, so the real load was \
+                         higher than shown.")
+        .advise("Test without the proxy, which may not pass on a closed connection."),
+        CountersReset => say("The server's counters decreased during the cell, so figures from \
+                              its metrics may be wrong. Either the server restarted, or several \
+                              servers answer /metrics in turn."),
+        CountersTooLow { server_tokens, client_tokens } => say(format!(
+            "The test received {} tokens, but the server's metrics count only {}. The metrics may \
+             cover only one of several replicas.",
+            count(*client_tokens),
+            count(*server_tokens)
+        ))
+        .advise("Give each replica's metrics with --metrics-url."),
+        Throttled { gpu, reason, share_of_time } => say(format!(
+            "GPU {gpu} was throttled ({}) for {} of the time. Another run may give different \
+             figures.",
+            reason.replace('_', " "),
+            percent(*share_of_time)
+        ))
+        .advise("Check the GPU's cooling and power limit."),
+        GpuLost { gpu } => say(format!(
+            "GPU {gpu} stopped responding during the cell. Its figures cover only the time before \
+             that."
+        ))
+        .advise("Look for an Xid error in the kernel log."),
+        GpusUnread { share_of_readings } => say(format!(
+            "{} of the GPU readings are missing. The GPU figures cover only the other readings.",
+            percent(*share_of_readings)
+        ))
+        .advise("Check that the exporter at --dcgm-url is running."),
+        GpusNotFound { error } => say(format!(
+            "The GPUs could not be read at the start of the cell, so GPU figures are missing or \
+             incomplete: {}",
+            as_sentence(error)
+        )),
+        GpusIdle { idle, total } => say(format!(
+            "{} of {total} GPUs did no work (index {}), but the GPU figures include them. They \
+             may belong to another program.",
+            idle.len(),
+            idle.iter().join(", ")
+        ))
+        .advise("Name the server's GPUs with --gpus."),
+        SentAgain { requests } => say(format!(
+            "The client resent {} after a connection reset. If the server had already read the \
+             requests, they were failures.",
+            counted(*requests, "request")
+        ))
+        .advise("Look for resets in the logs of the server and its proxy."),
+        StampsShared => say("Several streams shared each connection, so TTFT and ITL may be \
+                             wrong by a few milliseconds.")
+        .advise("Remove --multiplex for exact times."),
+        Drift(change) => {
+            let cause = if change.to < change.from {
+                "getting hot or filling its cache"
+            } else {
+                "warming up"
+            };
+            say(format!(
+                "Throughput drifted {} over {} s. The server may be {cause}. {MARGIN_INCLUDES_IT}",
+                from_to(change),
+                number(change.during.end - change.during.start)
+            ))
+            .advise("Measure for longer, or raise --warmup.")
+        }
+        ChangedDuringLevel(change) => say(format!(
+            "Throughput changed suddenly {}, between {} s and {} s into the level. \
+             {MARGIN_INCLUDES_IT}",
+            from_to(change),
+            number(change.during.start),
+            number(change.during.end)
+        ))
+        .advise("Use a long --duration, and a --warmup that lasts until after the change."),
         ChangedDuringRun { later_speeds, is_at_last_speed } => {
             let speeds = later_speeds.iter().map(|&speed| percent(speed)).join(", then to ");
-            let statement = say(format!("The server's speed changed during the run, from 100% to {speeds}."));
-            if *is_at_last_speed { statement.and(Some("The figures were measured at the last speed.")) } else { statement.and(Some(MARGIN_INCLUDES_IT)).advise("Check the cooling, and stop other programs on the server's machine. To accept a larger change, raise --within.") }
+            let statement =
+                say(format!("The server's speed changed during the run, from 100% to {speeds}."));
+            if *is_at_last_speed {
+                statement.and(Some("The figures were measured at the last speed."))
+            } else {
+                statement.and(Some(MARGIN_INCLUDES_IT)).advise(
+                    "Check the cooling, and stop other programs on the server's machine. To \
+                     accept a larger change, raise --within.",
+                )
+            }
         }
-        FasterUnderLoad { gain, lower_load, higher_load } => say(format!("The server's speed changed during the run: each request was {} faster at {higher_load} than at {lower_load}.", percent(*gain)))
-            .advise("Measure again while nothing else uses the server's machine."),
-        Pauses { pauses, is_level_too_short } => say(format!("The server paused all streams {} in {} s. The longest pause was {}.", counted(pauses.count, "time"), number(pauses.watched_s), time(pauses.longest_s * 1e3)))
-            .and(Some(if *is_level_too_short { "This level was too short to include the pauses, so its margin of error and SLO verdict allow for them." } else { "The figures include the pauses." })),
-        SyntheticSpeculation { has_synthetic_prompts } => say(format!("Speculative decoding was measured with {}. Acceptance will differ with real traffic.", if *has_synthetic_prompts { "synthetic prompts" } else { "forced reply lengths" }))
-            .advise("Use --dataset with your own file or with builtin, and do not force the length."),
-        FieldsLeftOut(fields) => say(format!("The server rejects these fields, so the requests omit them: {}.", fields.iter().map(|field| field.name()).join(", "))),
-        NotSustained { has_too_many_failures, is_of_a_search } => say(if *has_too_many_failures { "The server cannot sustain this load: too many requests failed." } else { "The server cannot sustain this load. Its queue kept growing, so a longer test would show higher latencies." })
-            .or_advise((!is_of_a_search).then_some("Lower the load, or use --rate auto.")),
-        SpeedUnchecked => say("The run ended before it checked that the server's speed is stable.").advise("To finish the run, repeat its command with -o FOLDER --resume."),
-        Inconclusive { question, load, reason } => inconclusive("Warning", open_question(*question), *reason, load.as_deref()),
-        FewSamples { requests, supports_p95, has_sessions } => say(format!("Only {} finished, too few for a reliable {}.", counted(*requests, "request"), if *supports_p95 { "p99" } else { "p95 or p99" }))
-            .advise(if *has_sessions { "Measure more sessions, or for longer." } else { "Use --requests 100 or more." }),
-        Imprecise { margin, target } => say(format!("The margin of error is ±{:.1}%, above the target of ±{}. The server's speed or the requests vary too much.", margin * 100.0, percent(*target)))
-            .advise("Give --within together with a long --duration, or accept the larger margin."),
-        OneShard(shard) => say(format!("These figures cover only shard {shard}, not the whole load.")).advise("Merge the shards with `inferload report`."),
-        ServerCap(limit) => say(format!("The server is set to run only {} requests at once. Throughput was still rising at that limit, so the hardware may do more.", limit.slots))
-            .and(kv_cache_caveat(limit))
-            .advise(format!("Raise {} to {}, then test concurrency above {}.", limit.setting, 2 * limit.slots, limit.slots)),
-        StillRising { load, is_of_a_search, has_slo } => say(format!("Throughput is still rising at {load}, the highest tested load.")).advise(match (is_of_a_search, has_slo) {
+        FasterUnderLoad { gain, lower_load, higher_load } => say(format!(
+            "The server's speed changed during the run: each request was {} faster at \
+             {higher_load} than at {lower_load}.",
+            percent(*gain)
+        ))
+        .advise("Measure again while nothing else uses the server's machine."),
+        Pauses { pauses, is_level_too_short } => say(format!(
+            "The server paused all streams {} in {} s. The longest pause was {}.",
+            counted(pauses.count, "time"),
+            number(pauses.watched_s),
+            time(pauses.longest_s * 1e3)
+        ))
+        .and(Some(if *is_level_too_short {
+            "This level was too short to include the pauses, so its margin of error and SLO \
+             verdict allow for them."
+        } else {
+            "The figures include the pauses."
+        })),
+        SyntheticSpeculation { has_synthetic_prompts } => say(format!(
+            "Speculative decoding was measured with {}. Acceptance will differ with real traffic.",
+            if *has_synthetic_prompts { "synthetic prompts" } else { "forced reply lengths" }
+        ))
+        .advise("Use --dataset with your own file or with builtin, and do not force the length."),
+        FieldsLeftOut(fields) => say(format!(
+            "The server rejects these fields, so the requests omit them: {}.",
+            fields.iter().map(|field| field.name()).join(", ")
+        )),
+        NotSustained { has_too_many_failures, is_of_a_search } => say(if *has_too_many_failures {
+            "The server cannot sustain this load: too many requests failed."
+        } else {
+            "The server cannot sustain this load. Its queue kept growing, so a longer test would \
+             show higher latencies."
+        })
+        .or_advise((!is_of_a_search).then_some("Lower the load, or use --rate auto.")),
+        SpeedUnchecked => say("The run ended before it checked that the server's speed is stable.")
+            .advise("To finish the run, repeat its command with -o FOLDER --resume."),
+        Inconclusive { question, load, reason } => {
+            inconclusive("Warning", open_question(*question), *reason, load.as_deref())
+        }
+        FewSamples { requests, supports_p95, has_sessions } => say(format!(
+            "Only {} finished, too few for a reliable {}.",
+            counted(*requests, "request"),
+            if *supports_p95 { "p99" } else { "p95 or p99" }
+        ))
+        .advise(if *has_sessions {
+            "Measure more sessions, or for longer."
+        } else {
+            "Use --requests 100 or more."
+        }),
+        Imprecise { margin, target } => say(format!(
+            "The margin of error is ±{:.1}%, above the target of ±{}. The server's speed or the \
+             requests vary too much.",
+            margin * 100.0,
+            percent(*target)
+        ))
+        .advise("Give --within together with a long --duration, or accept the larger margin."),
+        OneShard(shard) => {
+            say(format!("These figures cover only shard {shard}, not the whole load."))
+                .advise("Merge the shards with `inferload report`.")
+        }
+        ServerCap(limit) => say(format!(
+            "The server is set to run only {} requests at once. Throughput was still rising at \
+             that limit, so the hardware may do more.",
+            limit.slots
+        ))
+        .and(kv_cache_caveat(limit))
+        .advise(format!(
+            "Raise {} to {}, then test concurrency above {}.",
+            limit.setting,
+            2 * limit.slots,
+            limit.slots
+        )),
+        StillRising { load, is_of_a_search, has_slo } => say(format!(
+            "Throughput is still rising at {load}, the highest tested load."
+        ))
+        .advise(match (is_of_a_search, has_slo) {
             (true, _) => "Raise --search-limit or --search-time.",
             (false, true) => "To find the highest throughput, test higher values.",
             (false, false) => "Test higher values, or use -c auto.",
@@ -239,7 +503,8 @@ fn cache_loss(
         ),
         None => (
             "The cause is unknown.",
-            "Check that prefix caching is on, its block size, and any router. If a lower load raises the hit rate, the cache is too small.",
+            "Check that prefix caching is on, its block size, and any router. If a lower load \
+             raises the hit rate, the cache is too small.",
         ),
     };
     say(format!(
