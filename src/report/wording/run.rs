@@ -23,7 +23,7 @@ const WIDE_RANGE: f64 = 1.2;
 pub fn of(fact: &Fact) -> Vec<Statement> {
     vec![match fact {
             Fact::Purchase(purchase) => return capacity::purchase(*purchase),
-            Fact::Purchases { purchases, users, unserved } => return capacity::purchases(purchases, *users, *unserved);,
+            Fact::Purchases { purchases, users, unserved } => return capacity::purchases(purchases, *users, *unserved),
             Fact::CapacityUnknown(reason) => capacity::unknown(*reason),
             Fact::CapacityWithOtherSlos(purchase) => capacity::with_other_slos(*purchase),
             Fact::GpuCountUnknown => Statement::new("GPUs", "The number of GPUs per server is unknown, so there are no costs.").advise("Give --gpus-per-server."),
