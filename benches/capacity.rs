@@ -1,4 +1,4 @@
-//! Prints the tables in `docs/capacity.md`.
+//! Prints the tables in `docs/validation.md`.
 //!
 //! `cargo bench --bench capacity -- [SERVERS]` checks the advised number of servers against seeded
 //! simulated servers. It prints each wrong answer to standard error.

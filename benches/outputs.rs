@@ -1,4 +1,4 @@
-//! Prints the table in `docs/output-check.md`: how often the output check is right, and what it costs.
+//! Prints the table in `docs/validation.md`: how often the output check is right, and what it costs.
 //!
 //! `cargo bench --bench outputs -- [SERVERS] [--development]`.
 

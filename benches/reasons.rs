@@ -1,4 +1,4 @@
-//! Prints the tables in `docs/reasons.md` and `docs/speculation.md`: how often an explanation or a
+//! Prints the tables in `docs/validation.md`: how often an explanation or a
 //! piece of advice is right on seeded simulated servers.
 //!
 //! `cargo bench --bench reasons -- [SERVERS]`. It prints each answer that is not right to standard

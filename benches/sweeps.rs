@@ -1,4 +1,4 @@
-//! Prints the table in `docs/method.md`: how long a default sweep takes, and how accurate it is.
+//! Prints the table in `docs/validation.md`: how long a default sweep takes, and how accurate it is.
 //!
 //! `cargo bench --bench sweeps -- [SERVERS]`.
 

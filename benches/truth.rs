@@ -1,4 +1,4 @@
-//! Prints the tables in `docs/method.md`: how often each answer is wrong on seeded simulated servers,
+//! Prints the tables in `docs/validation.md`: how often each answer is wrong on seeded simulated servers,
 //! and how often the margin of error covers the true value.
 
 use clap::Parser;

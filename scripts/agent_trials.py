@@ -6,7 +6,7 @@
     agent_trials.py BINARY stagger           a short cell against a cell ten times as long
     agent_trials.py BINARY scale             1,024 sessions at 100K tokens, on one core
 
-It prints the tables in docs/agents.md. Give it a release build and two idle cores.
+It prints the tables in docs/validation.md. Give it a release build and two idle cores.
 """
 
 import json

@@ -34,7 +34,7 @@ const USUAL_LOADS: [StageLoad; 6] = [
     StageLoad::closed(256, 10.0),
     StageLoad::closed(1024, 40.0),
     StageLoad { rate: Some(500), ..StageLoad::closed(1024, 10.0) },
-    StageLoad { converses: true, ..StageLoad::closed(64, 10.0) },
+    StageLoad { has_conversations: true, ..StageLoad::closed(64, 10.0) },
 ];
 
 /// After the usual loads, the event rate doubles until the client or the simulator cannot keep up.
@@ -47,13 +47,13 @@ const CLIMB: [StageLoad; 5] = [
 ];
 
 /// The simulator is overloaded when its steps take more than this many times their configured time.
-const MOST_SLOWDOWN: f64 = 1.5;
+const MAX_SLOWDOWN: f64 = 1.5;
 
 /// Replies last about this long, so that most of them end within the stage.
 const REPLY_MS: f64 = 640.0;
 /// A reply's length stays between these limits, whatever the step time is.
-const FEWEST_REPLY_TOKENS: f64 = 24.0;
-const MOST_REPLY_TOKENS: f64 = 512.0;
+const MIN_REPLY_TOKENS: f64 = 24.0;
+const MAX_REPLY_TOKENS: f64 = 512.0;
 
 /// Conversations like an agent's. Their replies are short, so that the conversations grow long within the
 /// stage.
@@ -67,7 +67,7 @@ struct StageLoad {
     slots: u32,
     /// The time between a stream's tokens.
     step_ms: f64,
-    converses: bool,
+    has_conversations: bool,
 }
 
 /// Discards a run's progress, because calibration reports each stage itself.
@@ -109,7 +109,7 @@ pub fn run(
         }
         let stage = stage?;
         let is_climbing = number >= USUAL_LOADS.len();
-        let has_slowed = stage.step_ms.is_some_and(|step| step > MOST_SLOWDOWN * load.step_ms);
+        let has_slowed = stage.step_ms.is_some_and(|step| step > MAX_SLOWDOWN * load.step_ms);
         let is_overloaded = has_slowed || !stage.faults.is_empty();
         stages.push(stage);
         if is_climbing && is_overloaded {
@@ -152,7 +152,7 @@ fn errors(requests_path: &Path, truth_path: &Path) -> Result<Errors> {
 
 impl StageLoad {
     const fn closed(streams: u32, step_ms: f64) -> Self {
-        Self { rate: None, slots: streams, step_ms, converses: false }
+        Self { rate: None, slots: streams, step_ms, has_conversations: false }
     }
 
     fn flags(&self) -> String {
@@ -165,8 +165,8 @@ impl StageLoad {
     }
 
     fn settings(&self, cpus: Option<&Cpus>) -> Result<Settings> {
-        let tokens = (REPLY_MS / self.step_ms).clamp(FEWEST_REPLY_TOKENS, MOST_REPLY_TOKENS) as u32;
-        let requests = if self.converses {
+        let tokens = (REPLY_MS / self.step_ms).clamp(MIN_REPLY_TOKENS, MAX_REPLY_TOKENS) as u32;
+        let requests = if self.has_conversations {
             CONVERSATIONS.to_owned()
         } else {
             format!("--input-tokens 128 --output-tokens {tokens}")

@@ -9,7 +9,7 @@ use crate::model::results::distribution::{mean, ratio};
 use crate::model::time;
 use crate::stats::estimate::{Mean, blocks};
 use crate::stats::policy::{
-    FEWEST_BLOCKS, MOST_BLOCKS, QUEUE_TURNOVERS, SETTLING_TURNOVERS, SLOW_SHARE,
+    MAX_BLOCKS, MIN_BLOCKS, QUEUE_TURNOVERS, SETTLING_TURNOVERS, SLOW_SHARE,
 };
 use std::ops::Range;
 
@@ -156,7 +156,7 @@ impl<'a> Steady<'a> {
         let unseen_from = unseen_from.fold(f64::INFINITY, f64::min);
         // A cell with a fixed length or with equal requests may be too short for the full settling time. Such
         // a cell settles for the same share of its time as the shortest full cell.
-        let share = SETTLING_TURNOVERS / (SETTLING_TURNOVERS + FEWEST_BLOCKS as f64);
+        let share = SETTLING_TURNOVERS / (SETTLING_TURNOVERS + MIN_BLOCKS as f64);
         if (!timeline.ends_itself || self.is_regular)
             && let Some(last) = starts.last()
         {
@@ -210,15 +210,15 @@ impl<'a> Steady<'a> {
     }
 
     /// The number of blocks. A block lasts a turnover if possible, because shorter blocks mostly show their
-    /// position in the turnover. A cell with a stop rule always has `MOST_BLOCKS`, because a few blocks could
+    /// position in the turnover. A cell with a stop rule always has `MAX_BLOCKS`, because a few blocks could
     /// agree by chance and stop the cell.
     pub fn block_count(&self) -> usize {
         let turnovers =
             self.window().map_or(0.0, |window| (window.end - window.start) / self.turnover);
         if self.timeline.ends_itself {
-            MOST_BLOCKS
+            MAX_BLOCKS
         } else {
-            (turnovers as usize).clamp(FEWEST_BLOCKS, MOST_BLOCKS)
+            (turnovers as usize).clamp(MIN_BLOCKS, MAX_BLOCKS)
         }
     }
 
@@ -275,7 +275,7 @@ impl<'a> Steady<'a> {
         let slots = f64::from(self.load.closed_slots()?);
         let requests: Vec<&RequestTiming> =
             self.under_full_load().filter(|it| it.ending == Ending::Ok).collect();
-        if requests.len() < FEWEST_BLOCKS.min(slots as usize) {
+        if requests.len() < MIN_BLOCKS.min(slots as usize) {
             return None;
         }
         let per_second = |requests: &[&RequestTiming], amount: fn(&RequestTiming) -> f64| {

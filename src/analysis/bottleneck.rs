@@ -20,7 +20,7 @@ const CLEAR_DIFFERENCE: f64 = 0.02;
 const NOTABLE_QUEUE: f64 = 0.1;
 
 /// With fewer streams than this, decoding runs at the model's single-stream speed, and is not a bottleneck.
-const FEWEST_STREAMS_FOR_LOAD: u64 = 4;
+const MIN_STREAMS_FOR_LOAD: u64 = 4;
 
 /// A recommended limit on the tokens per step is a multiple of this number.
 const ROUND_CHUNK: u64 = 32;
@@ -110,7 +110,7 @@ fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
     ];
     parts.sort_by(|(_, a), (_, b)| b.total_cmp(a));
     let [(cause, share), (_, next), _] = parts;
-    let is_unloaded = cause == Cause::Decode && cell.server.most_streams < FEWEST_STREAMS_FOR_LOAD;
+    let is_unloaded = cause == Cause::Decode && cell.server.most_streams < MIN_STREAMS_FOR_LOAD;
     if share - next < CLEAR_DIFFERENCE || is_unloaded {
         return None;
     }

@@ -18,13 +18,13 @@ const LATE_TOKENS: f64 = 8.0;
 
 /// If the server counted more than this multiple of the client's prompt tokens, it also served another
 /// client.
-const MOST_INPUT_OVER_CLIENT: f64 = 1.01;
+const MAX_INPUT_OVER_CLIENT: f64 = 1.01;
 
 /// There is no finding if the remainders of failed and cut-off requests reach this share of the cancelled
 /// remainders.
-const MOST_UNACCOUNTED: f64 = 0.2;
+const MAX_UNACCOUNTED: f64 = 0.2;
 /// A counter below this share of the received tokens covers only some of the replicas.
-const LEAST_COUNTED: f64 = 0.98;
+const MIN_COUNTED: f64 = 0.98;
 
 struct Replies<'a> {
     timeline: &'a Timeline,
@@ -68,11 +68,11 @@ impl Replies<'_> {
         }
         let has_no_other_traffic = !metrics.served_others() && !metrics.was_busy_before;
         let is_complete = !metrics.counters_reset
-            && counted + metrics.rounding >= LEAST_COUNTED * metrics.client_output_tokens as f64
+            && counted + metrics.rounding >= MIN_COUNTED * metrics.client_output_tokens as f64
             && cell.figures.replies.estimated == 0;
         if !has_no_other_traffic
             || !is_complete
-            || unaccounted + metrics.rounding >= MOST_UNACCOUNTED * tokens_left
+            || unaccounted + metrics.rounding >= MAX_UNACCOUNTED * tokens_left
         {
             return None;
         }
@@ -81,7 +81,7 @@ impl Replies<'_> {
             self.timeline.timings.iter().filter(|it| it.ending == Ending::Cancelled).count();
         let freed = match tokens_made / tokens_left {
             ..=STOPPED_SHARE => Some(true),
-            _ if metrics.input_tokens > Some(MOST_INPUT_OVER_CLIENT * self.most_input()) => {
+            _ if metrics.input_tokens > Some(MAX_INPUT_OVER_CLIENT * self.most_input()) => {
                 return None;
             }
             CONTINUED_SHARE.. if tokens_made > LATE_TOKENS * cancellations as f64 => Some(false),

@@ -4,22 +4,22 @@ use crate::model::results::distribution::{mean, ratio};
 use itertools::Itertools;
 
 /// A mean needs at least this many engine steps.
-const FEWEST_STEPS: f64 = 6.0;
+const MIN_STEPS: f64 = 6.0;
 /// If too few steps have exactly the wanted number of streams, the range is widened by each of these shares
 /// in turn.
 const STREAM_TOLERANCES: [f64; 4] = [0.0, 0.1, 0.25, 0.5];
 
 /// If requests wait for more steps than this while slots are free, every step has reached its limit on prompt
 /// tokens. Every step then has the same amount of prefill, whichever first tokens it produces.
-pub const MOST_STEPS_WAITED: f64 = 3.0;
+pub const MAX_STEPS_WAITED: f64 = 3.0;
 /// A line is fitted only if at least this share of the steps has a first token, which shows the step's
 /// prefill.
-const LEAST_WITH_A_FIRST_TOKEN: f64 = 0.8;
+const MIN_WITH_A_FIRST_TOKEN: f64 = 0.8;
 /// A line is fitted only if the standard deviation of the steps' prompt tokens is at least this share of
 /// their mean.
-const LEAST_RELATIVE_SPREAD: f64 = 0.05;
+const MIN_RELATIVE_SPREAD: f64 = 0.05;
 /// When prompts are split across steps, the fitted line is too flat, and its correlation is below this value.
-const LEAST_CORRELATION: f64 = 0.7;
+const MIN_CORRELATION: f64 = 0.7;
 
 /// Cumulative sums. The entry at index *n* of `CleanSteps` covers the steps with fewer than *n* streams.
 #[derive(Clone, Copy, Default)]
@@ -65,7 +65,7 @@ impl CleanSteps {
             let reach = (share * f64::from(streams)).ceil() as u32;
             let low = below(streams.saturating_sub(reach));
             let high = below(streams + reach + 1);
-            let has_enough = high.steps - low.steps >= FEWEST_STEPS;
+            let has_enough = high.steps - low.steps >= MIN_STEPS;
             has_enough.then(|| (high.seconds - low.seconds) / (high.views - low.views))
         })
     }
@@ -77,18 +77,18 @@ impl CleanSteps {
 /// if the line does not fit well.
 pub fn excess_by_prompt_tokens(steps: &[&SeenStep]) -> Option<f64> {
     let known = || steps.iter().filter(|step| step.prefill == PrefillEvidence::FirstToken);
-    if (known().count() as f64) < LEAST_WITH_A_FIRST_TOKEN * steps.len() as f64 {
+    if (known().count() as f64) < MIN_WITH_A_FIRST_TOKEN * steps.len() as f64 {
         return None;
     }
     let tokens = mean(known().map(|step| step.prompt_tokens))?;
     let seconds = mean(known().map(|step| step.seconds))?;
     let variance = mean(known().map(|step| (step.prompt_tokens - tokens).powi(2)))?;
-    if variance.sqrt() < LEAST_RELATIVE_SPREAD * tokens {
+    if variance.sqrt() < MIN_RELATIVE_SPREAD * tokens {
         return None;
     }
     let covariance = mean(known().map(|step| (step.prompt_tokens - tokens) * step.seconds))?;
     let spread = mean(known().map(|step| (step.seconds - seconds).powi(2)))?;
-    if covariance < LEAST_CORRELATION * (variance * spread).sqrt() {
+    if covariance < MIN_CORRELATION * (variance * spread).sqrt() {
         return None;
     }
     let clean = seconds - ratio(covariance, variance)? * tokens;

@@ -32,10 +32,10 @@ const UPLOAD_WAIT_MS: f64 = 1.0;
 const UPLOAD_WAIT_SHARE_OF_TTFT: f64 = 0.05;
 
 /// A worker may leave its sockets unpolled for this share of the time.
-const MOST_TIME_AWAY: f64 = 0.05;
-/// A worker may exceed `MOST_TIME_AWAY` if its reads have kernel timestamps and at most this share of them is
+const MAX_TIME_AWAY: f64 = 0.05;
+/// A worker may exceed `MAX_TIME_AWAY` if its reads have kernel timestamps and at most this share of them is
 /// merged.
-const MOST_MERGED_READS: f64 = 0.02;
+const MAX_MERGED_READS: f64 = 0.02;
 
 /// A threshold that is reached by `share` together with `count`, or by `share_alone` with any count.
 struct Threshold {
@@ -197,8 +197,8 @@ fn late_sends(cell: &CellResult) -> Option<ClientSymptom> {
 
 /// Kernel timestamps make a late read harmless, until the next token arrives before the read.
 fn late_reads(client: &ClientReport) -> Option<ClientSymptom> {
-    let share_of_time = client.late_share.filter(|&late| late > MOST_TIME_AWAY)?;
-    let merged_reads = client.merged_read_share.filter(|&merged| merged > MOST_MERGED_READS);
+    let share_of_time = client.late_share.filter(|&late| late > MAX_TIME_AWAY)?;
+    let merged_reads = client.merged_read_share.filter(|&merged| merged > MAX_MERGED_READS);
     let lacks_timestamps = client.stamps_shared || client.timestamp_source != Some("kernel");
     (merged_reads.is_some() || lacks_timestamps)
         .then_some(ClientSymptom::LateReads { share_of_time, merged_reads })

@@ -1,7 +1,7 @@
 //! Where two replies first diverge, and how much less likely the divergent token was than the most likely
 //! token.
 
-use crate::model::outputs::{Choice, Reference, Said, Token};
+use crate::model::outputs::{Choice, GreedyReply, Reference, Token};
 
 /// Greedy decoding takes the most likely token. If a token's log-probability is lower than the best by more
 /// than this value, a penalty or a grammar was active. The log-probabilities then do not show ties.
@@ -39,9 +39,9 @@ struct AlignedToken<'a> {
 
 /// The offset of the first byte at which the replies differ. None if they are equal until one reaches its
 /// token limit.
-pub fn place(first: &Said, second: &Said) -> Option<usize> {
+pub fn offset(first: &GreedyReply, second: &GreedyReply) -> Option<usize> {
     let offset = same_start(first.text.as_bytes(), second.text.as_bytes());
-    let was_stopped = |said: &Said| offset == said.text.len() && said.reached_its_limit;
+    let was_stopped = |said: &GreedyReply| offset == said.text.len() && said.reached_its_limit;
     let is_the_same = first.text == second.text || was_stopped(first) || was_stopped(second);
     (!is_the_same).then_some(offset)
 }
@@ -85,7 +85,7 @@ impl<'a> Aligned<'a> {
 
     /// The log-probability margin of two replies that diverge at `offset`. None if either reply diverges from
     /// the reference before `offset`, or if the reference has no log-probabilities there.
-    pub fn margin(&self, replies: [&Said; 2], offset: usize) -> Option<Margin> {
+    pub fn margin(&self, replies: [&GreedyReply; 2], offset: usize) -> Option<Margin> {
         let mut margins = Vec::new();
         for reply in replies.map(|reply| reply.text.as_bytes()) {
             let own_offset = same_start(self.text, reply);

@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 const GB_PER_GIB: f64 = 1.073_741_824;
 
 /// A queue may be temporary if it appears in fewer readings than this, or in less than half of the readings.
-const FEWEST_QUEUED: usize = 3;
+const MIN_QUEUED: usize = 3;
 /// A batch at its limit is at least this full on average. The rest allows for requests that have just ended.
 const FULL_BATCH_SHARE: f64 = 0.95;
 
@@ -193,7 +193,7 @@ fn full_batch(readings: &[&EngineReading], running: Option<Gauge>) -> Option<u64
         .filter(|reading| reading.get(Quantity::WAITING) >= Some(1.0))
         .filter_map(|reading| reading.get(Quantity::RUNNING))
         .collect();
-    let queue_persisted = queued.len() >= FEWEST_QUEUED.max(readings.len() / 2);
+    let queue_persisted = queued.len() >= MIN_QUEUED.max(readings.len() / 2);
     let was_full = most > 0.0 && Gauge::of(queued.into_iter())?.mean >= FULL_BATCH_SHARE * most;
     (queue_persisted && was_full).then_some(most as u64)
 }

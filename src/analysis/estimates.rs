@@ -12,7 +12,7 @@ use crate::model::results::verdict::Verdict;
 use crate::model::stability::Pauses;
 use crate::stats::change::{self, Shape};
 use crate::stats::estimate::{Mean, Risk, skew_factor};
-use crate::stats::policy::{FEWEST_BLOCKS, LEAST_MARGIN, SLOW_SHARE};
+use crate::stats::policy::{MIN_BLOCKS, MIN_MARGIN, SLOW_SHARE};
 use crate::stats::quantile::{self, Sample};
 use itertools::Itertools;
 
@@ -48,12 +48,12 @@ pub fn of(timeline: &Timeline, load: &Load, objectives: &[Objective], risk: Risk
 /// Requests that ran at the same time do not show the noise that they shared. So in a cell of only a few
 /// turnovers, the error of the server's speed is added.
 pub fn median(values: &[f64], cell: &Estimates) -> Option<Mean> {
-    let shows_shared_noise = values.len() as f64 >= FEWEST_BLOCKS as f64 * cell.overlap;
+    let shows_shared_noise = values.len() as f64 >= MIN_BLOCKS as f64 * cell.overlap;
     let own =
         Sample::new(values, 50.0, if shows_shared_noise { cell.overlap } else { 0.0 })?.logarithm();
     let shared =
         if shows_shared_noise { Some(Mean::with_margin(0.0, 0.0)) } else { cell.shared_error };
-    Some(own.plus(shared.unwrap_or(Mean::without_error(0.0))).at_least(LEAST_MARGIN))
+    Some(own.plus(shared.unwrap_or(Mean::without_error(0.0))).at_least(MIN_MARGIN))
 }
 
 fn add_throughput(
@@ -70,7 +70,7 @@ fn add_throughput(
     let Some(length) = Mean::of(&lengths) else { return };
     let requests_per_s = blocks.throughput / length.value;
 
-    let keeps_up = estimates.sustained.is_some_and(|it| it.verdict != Verdict::No && it.seems_so);
+    let keeps_up = estimates.sustained.is_some_and(|it| it.verdict != Verdict::No && it.is_likely);
     let offered = if keeps_up { sustained::offered_rate(timeline, load) } else { None };
     let throughput = match offered {
         // A server that keeps up delivers the offered rate, so only the mean reply length is uncertain.
@@ -96,7 +96,7 @@ fn add_throughput(
     });
     let throughput = throughput.at(blocks.throughput.ln()).scaled(skew_factor(&lengths));
     // The window may contain one pause more or one pause fewer than the long-run average.
-    let least_margin = LEAST_MARGIN.max(estimates.pauses.longest_s / duration_s);
+    let least_margin = MIN_MARGIN.max(estimates.pauses.longest_s / duration_s);
     estimates.throughput = Some(throughput.at_least(least_margin));
     estimates.shared_error = Some(by_blocks.at(0.0));
     estimates.turnovers =
@@ -143,5 +143,5 @@ fn quick_step<'a>(requests: impl Iterator<Item = &'a RequestTiming>) -> Option<f
         _ => ratio(timing.ended - timing.sent, timing.tokens.into()),
     };
     let steps = requests.filter_map(step).sorted_by(f64::total_cmp).collect_vec();
-    (steps.len() >= FEWEST_BLOCKS).then(|| quantile::of_sorted(&steps, SLOW_SHARE))
+    (steps.len() >= MIN_BLOCKS).then(|| quantile::of_sorted(&steps, SLOW_SHARE))
 }

@@ -33,7 +33,7 @@ const SLOWED_CLOCK: f64 = 0.9;
 
 /// An energy counter's rate is extrapolated to a window of at most this multiple of the time that its
 /// readings cover.
-const MOST_EXTRAPOLATION: f64 = 3.0;
+const MAX_EXTRAPOLATION: f64 = 3.0;
 
 /// A value, and when it was read.
 #[derive(Clone, Copy)]
@@ -197,7 +197,7 @@ fn energy(readings: &[Timed<&GpuReading>], seconds: f64) -> Option<f64> {
     let first = moves.next()?;
     let last = moves.last()?;
     let covered = last.at_us.saturating_sub(first.at_us) as f64 / 1e6;
-    if !never_fell || covered < seconds / MOST_EXTRAPOLATION {
+    if !never_fell || covered < seconds / MAX_EXTRAPOLATION {
         return None;
     }
     ratio((last.value - first.value) * seconds, covered)

@@ -124,7 +124,7 @@ fn interpret(
     cell.own_estimates = estimates;
     match &cell.steady {
         Some(steady) if timeline.was_kept_up => cell.figures.rates.take_from(steady),
-        None if cell.jobs.were_cut_short => cell.figures.rates.withdraw(),
+        None if cell.jobs.were_cut_short => cell.figures.rates.clear_rates(),
         _ => {}
     }
     if let Some(slo) = &mut cell.own_estimates.slo {

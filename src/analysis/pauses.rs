@@ -4,7 +4,7 @@ use super::timeline::{Delivery, Ending, RequestTiming, Timeline};
 use crate::model::results::distribution::{median, ratio};
 use crate::model::results::estimates::Estimates;
 use crate::model::stability::Pauses;
-use crate::stats::policy::{FEWEST_BLOCKS, PAUSE_FACTOR, SHORTEST_PAUSE, WATCH_SECONDS};
+use crate::stats::policy::{MIN_BLOCKS, PAUSE_FACTOR, SHORTEST_PAUSE, WATCH_SECONDS};
 use std::ops::Range;
 
 /// The length of the pause within a silence, in seconds. None unless the silence is far longer than the
@@ -106,6 +106,6 @@ fn tokens_before_first(timing: &RequestTiming) -> f64 {
 /// Whether a cell was too short to contain a representative number of the server's pauses.
 pub fn is_too_short_for(pauses: Pauses, own: &Estimates) -> bool {
     let needed =
-        pauses.period().map_or(0.0, |period| FEWEST_BLOCKS as f64 * period.min(WATCH_SECONDS));
+        pauses.period().map_or(0.0, |period| MIN_BLOCKS as f64 * period.min(WATCH_SECONDS));
     own.steady.as_ref().map_or(0.0, |steady| steady.duration_s) < needed
 }

@@ -2,7 +2,7 @@
 
 use super::divergence::{self, Aligned, Margin};
 use crate::model::output_check::Damage;
-use crate::model::outputs::{Reference, Said};
+use crate::model::outputs::{GreedyReply, Reference};
 use crate::model::repetition;
 use crate::stats::policy::{
     CONFIDENT_MARGIN, FAMILIAR_SHARE, NEAR_TIE_BYTES, NEAR_TIE_SHARE, SHORTEST_FOREIGN,
@@ -22,7 +22,7 @@ pub enum Finding {
 /// What a probe's reply is judged against.
 pub struct Expectation<'a> {
     pub passage: &'a str,
-    pub reference: &'a Said,
+    pub reference: &'a GreedyReply,
     /// The reference's log-probabilities. None if the server reported none.
     pub logprobs: Option<&'a Reference>,
     /// The codes of the other probes.
@@ -32,19 +32,19 @@ pub struct Expectation<'a> {
 }
 
 /// Whether the reply copies the passage, either completely or up to the reply's token limit.
-pub fn is_a_copy(reply: &Said, passage: &str) -> bool {
+pub fn is_a_copy(reply: &GreedyReply, passage: &str) -> bool {
     let is_cut_short =
         reply.reached_its_limit && !reply.text.is_empty() && passage.starts_with(&reply.text);
     is_cut_short || reply.text.starts_with(passage)
 }
 
 /// Whether a reply has nothing in it that another reply could be compared with.
-pub fn is_degenerate(reply: &Said) -> bool {
+pub fn is_degenerate(reply: &GreedyReply) -> bool {
     reply.text.trim().is_empty() || repetition::is_one_character(&reply.text)
 }
 
 impl Expectation<'_> {
-    pub fn judge(&self, reply: &Said) -> Finding {
+    pub fn judge(&self, reply: &GreedyReply) -> Finding {
         let is_leaked =
             |code: &&str| reply.text.contains(code) && !self.reference.text.contains(code);
         if self.other_codes.iter().any(is_leaked) {
@@ -54,7 +54,7 @@ impl Expectation<'_> {
         if reply.text.starts_with(self.passage) {
             return Finding::Same;
         }
-        let Some(offset) = divergence::place(self.reference, reply) else { return Finding::Same };
+        let Some(offset) = divergence::offset(self.reference, reply) else { return Finding::Same };
         let damage = self.damage(reply, offset);
 
         let was_copying = self.was_copying_at(offset);
@@ -74,7 +74,7 @@ impl Expectation<'_> {
         }
     }
 
-    fn margin(&self, reply: &Said, offset: usize) -> Option<Margin> {
+    fn margin(&self, reply: &GreedyReply, offset: usize) -> Option<Margin> {
         let aligned = Aligned::new(self.logprobs?).filter(Aligned::is_greedy)?;
         aligned.margin([self.reference, reply], offset)
     }
@@ -83,7 +83,7 @@ impl Expectation<'_> {
         is_a_copy(self.reference, self.passage) && offset < self.passage.len()
     }
 
-    fn damage(&self, reply: &Said, offset: usize) -> Damage {
+    fn damage(&self, reply: &GreedyReply, offset: usize) -> Damage {
         let text = &reply.text;
         if text.trim().is_empty() {
             Damage::Empty
@@ -97,7 +97,7 @@ impl Expectation<'_> {
     }
 
     /// Judges a reply that stops copying the passage, by its edit distance from the rest of the passage.
-    fn without_logprobs(&self, reply: &Said, offset: usize, damage: Damage) -> Finding {
+    fn without_logprobs(&self, reply: &GreedyReply, offset: usize, damage: Damage) -> Finding {
         let rest = &reply.text[reply.text.floor_char_boundary(offset)..];
         let expected = &self.passage.as_bytes()[reply.text.len() - rest.len()..];
         let length = if reply.reached_its_limit {
@@ -125,7 +125,7 @@ impl Expectation<'_> {
     }
 
     /// Whether the reply only skips sentences, or stops after one, as a small model may at a near-tie.
-    fn has_only_whole_sentences(&self, reply: &Said, damage: Damage) -> bool {
+    fn has_only_whole_sentences(&self, reply: &GreedyReply, damage: Damage) -> bool {
         let is_whole = |sentence: &str| {
             self.passage.contains(sentence) && (sentence.ends_with('.') || reply.reached_its_limit)
         };
@@ -134,7 +134,7 @@ impl Expectation<'_> {
     }
 
     /// Whether the reply is empty, loops, or is not in any language of the probes.
-    fn is_plainly_broken(&self, reply: &Said, offset: usize, damage: Damage) -> bool {
+    fn is_plainly_broken(&self, reply: &GreedyReply, offset: usize, damage: Damage) -> bool {
         let rest = &reply.text.as_bytes()[offset..];
         let known: HashSet<&[u8]> = [self.sentences, &self.reference.text]
             .iter()

@@ -16,7 +16,7 @@ const USUAL_BLOCK: u32 = 16;
 const TEMPLATE_END: f64 = 16.0;
 
 /// Inferring the block size needs at least this many different counts of cached tokens.
-const FEWEST_COUNTS: usize = 4;
+const MIN_COUNTS: usize = 4;
 /// A block size is accepted only if half the hits are short by less than this share of a block, as after
 /// rounding.
 const PART_OF_A_BLOCK: f64 = 0.9;
@@ -30,9 +30,9 @@ const NOTABLE_INPUT: f64 = 0.01;
 const MISS_SHARE: f64 = 0.05;
 
 /// At most this many returns are analysed, because each return needs a pass over the requests around it.
-const MOST_RETURNS: usize = 1000;
+const MAX_RETURNS: usize = 1000;
 /// A conclusion needs at least this many hits or misses.
-const FEWEST_RETURNS: usize = 4;
+const MIN_RETURNS: usize = 4;
 
 /// The cause is routing if this share of the misses found an older turn, beyond the share expected by chance.
 const STALE_MISSES: f64 = 0.3;
@@ -128,11 +128,8 @@ impl Uses {
     fn block_size(&self) -> Option<u32> {
         let counts: HashSet<u32> =
             self.hits.iter().map(|hit| hit.cached).filter(|&it| it > 0).collect();
-        let block = counts
-            .iter()
-            .copied()
-            .reduce(common_divisor)
-            .filter(|_| counts.len() >= FEWEST_COUNTS)?;
+        let block =
+            counts.iter().copied().reduce(common_divisor).filter(|_| counts.len() >= MIN_COUNTS)?;
         let rounded =
             self.hits.iter().filter(|hit| hit.short_by < PART_OF_A_BLOCK * f64::from(block));
         (block > 1 && 2 * rounded.count() >= self.hits.len()).then_some(block)
@@ -191,7 +188,7 @@ impl Uses {
                 && keeps_its_context
                 && request.reusable - common > 2.0 * self.slack
         };
-        let every = self.later_uses().filter(is_informative).count().div_ceil(MOST_RETURNS).max(1);
+        let every = self.later_uses().filter(is_informative).count().div_ceil(MAX_RETURNS).max(1);
         let longest = self.all.iter().map(|it| it.ended.saturating_sub(it.first_token)).max();
         let mut returns = Vec::new();
         for (previous, request) in self.later_uses().filter(is_informative).step_by(every) {
@@ -201,7 +198,7 @@ impl Uses {
             returns.push(Return {
                 depth: common + others + found,
                 found_any: found > self.slack,
-                lost_much: own - found > (MISS_SHARE * own).max(self.slack),
+                lost_many_tokens: own - found > (MISS_SHARE * own).max(self.slack),
             });
         }
         returns
@@ -224,7 +221,7 @@ impl Uses {
 
     fn cause(&self, reuse: &Reuse, cell: &CellResult) -> Option<LossCause> {
         let depths = |lost: bool| {
-            let alike = reuse.returns.iter().filter(move |it| it.lost_much == lost);
+            let alike = reuse.returns.iter().filter(move |it| it.lost_many_tokens == lost);
             alike.map(|it| it.depth).collect::<Vec<f64>>()
         };
         let (misses, hits) = (depths(true), depths(false));
@@ -270,7 +267,7 @@ impl Uses {
                 later = older;
             }
         }
-        if misses < FEWEST_RETURNS {
+        if misses < MIN_RETURNS {
             None
         } else {
             ratio(stale - by_chance, misses as f64 - by_chance)
@@ -284,7 +281,7 @@ fn common_divisor(one: u32, other: u32) -> u32 {
 
 /// The probability that a random miss is deeper than a random hit. None if there are too few misses or hits.
 fn chance_of_deeper(misses: &[f64], hits: &[f64]) -> Option<f64> {
-    if misses.len().min(hits.len()) < FEWEST_RETURNS {
+    if misses.len().min(hits.len()) < MIN_RETURNS {
         return None;
     }
     let deeper = misses.iter().map(|miss| hits.iter().filter(|&hit| miss > hit).count());

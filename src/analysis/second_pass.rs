@@ -80,7 +80,7 @@ impl<'a> SecondPass<'a> {
         let tokens = self.timeline.tokens_of(record);
         self.series.add(record, tokens);
         self.opening.add(record, tokens);
-        if record.lends_its_first_token(&self.file.settings.load) {
+        if record.counts_for_ttft(&self.file.settings.load) {
             self.tally.add_first_token(record);
         }
         if record.phase == Phase::Warmup && record.status == Status::Failed {

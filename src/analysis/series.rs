@@ -13,10 +13,10 @@ const DECADES: u32 = 13;
 const SECOND_US: u64 = 1_000_000;
 
 /// A longer cell has wider bins, so that its series stays small.
-const MOST_BINS: u64 = 300;
+const MAX_BINS: u64 = 300;
 /// A bin should contain many steps, so bins are shorter than a second only if the cell needs fewer than this
 /// many.
-const MOST_NARROW_BINS: u64 = 40;
+const MAX_NARROW_BINS: u64 = 40;
 
 pub struct Binning {
     width_us: u64,
@@ -141,7 +141,7 @@ fn bin_width(end_us: u64) -> u64 {
     for decade in 0..DECADES {
         for digit in [1, 2, 5] {
             let width = digit * NARROWEST_US * 10u64.pow(decade);
-            let most = if width < SECOND_US { MOST_NARROW_BINS } else { MOST_BINS };
+            let most = if width < SECOND_US { MAX_NARROW_BINS } else { MAX_BINS };
             if end_us / width < most {
                 return width;
             }

@@ -11,7 +11,7 @@ pub const OVERSUBSCRIBED: f64 = 1.1;
 const NEAR_LIMIT_SHARE: f64 = 0.8;
 /// At a real limit, the streams stay near the limit for at least this share of the time until the last stream
 /// starts.
-const LEAST_TIME_NEAR_LIMIT: f64 = 0.6;
+const MIN_TIME_NEAR_LIMIT: f64 = 0.6;
 /// A prefill-bound server also runs few streams, but it starts its first requests no faster than its later
 /// requests. A slot-bound server starts each first request in less than this share of the time for a later
 /// request.
@@ -20,9 +20,9 @@ const OPENING_PACE: f64 = 0.8;
 pub const STEPS_WITHOUT_A_QUEUE: f64 = 2.0;
 /// A slot generates no tokens between two requests. If replies have fewer steps than this, too many slots
 /// look empty.
-const FEWEST_STEPS: f64 = 8.0;
+const MIN_STEPS: f64 = 8.0;
 /// The largest share of held replies with which the number of running streams can still be counted.
-const MOST_HELD: f64 = 0.05;
+const MAX_HELD: f64 = 0.05;
 
 /// The end of one stream and the start of the next can get their timestamps in either order. So a stream
 /// counts from this share of a step after its first token, until the same time before its last token.
@@ -72,7 +72,7 @@ impl Occupancy {
     fn new(timeline: &Timeline) -> Option<Self> {
         let served = || timeline.timings.iter().filter(|timing| timing.was_served());
         let held = served().filter(|timing| timing.delivery == Delivery::Held).count();
-        if held as f64 > MOST_HELD * served().count() as f64 {
+        if held as f64 > MAX_HELD * served().count() as f64 {
             return None;
         }
         let stretches = stretches(served());
@@ -87,7 +87,7 @@ impl Occupancy {
         let measured = served().filter(|timing| timing.is_measured());
         let decoding = mean(measured.map(|timing| timing.last - timing.first))?;
         let may_show_a_limit =
-            queueing > STEPS_WITHOUT_A_QUEUE * step && decoding >= FEWEST_STEPS * step;
+            queueing > STEPS_WITHOUT_A_QUEUE * step && decoding >= MIN_STEPS * step;
         Some(Self { stretches, firsts, first_send, opening_step, may_show_a_limit })
     }
 
@@ -109,7 +109,7 @@ impl Occupancy {
         let later_pace = (self.firsts.last()? - filled) / later_starts as f64;
         let one_fewer = (ceiling - 1).max(1);
         let near = ((NEAR_LIMIT_SHARE * ceiling as f64) as usize).clamp(1, one_fewer);
-        let is_limit = self.share_of_time_with(near) >= LEAST_TIME_NEAR_LIMIT
+        let is_limit = self.share_of_time_with(near) >= MIN_TIME_NEAR_LIMIT
             && opening_pace < OPENING_PACE * later_pace;
         is_limit.then_some(ceiling as u64)
     }

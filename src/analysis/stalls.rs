@@ -11,13 +11,13 @@ use crate::model::results::distribution::{mean, ratio};
 use crate::model::time::seconds_of_micros;
 
 /// Concurrent streams see the same steps, so a large cell is sampled down to about this many steps.
-const MOST_STEPS: f64 = 250_000.0;
+const MAX_STEPS: f64 = 250_000.0;
 
 /// The tokens of one step reach their streams within this share of a step of each other.
 const SAME_STEP: f64 = 0.05;
 
 /// A clean step must be known for this share of the time in steps that may have been stalled.
-const LEAST_COVERED: f64 = 0.8;
+const MIN_COVERED: f64 = 0.8;
 
 /// One kind of step is clearly shorter than another kind if it takes less than this share of the other's
 /// time.
@@ -127,7 +127,7 @@ impl Steps {
         Self {
             request_times: RequestTimes::new(timeline),
             seen: Vec::new(),
-            stride: (steps / MOST_STEPS).ceil().max(1.0) as usize,
+            stride: (steps / MAX_STEPS).ceil().max(1.0) as usize,
             requests: 0,
             warm_from: timeline.measured().map(|timing| timing.first).fold(f64::INFINITY, f64::min),
             steps_waited: ratio(waited, stepped).unwrap_or(0.0),
@@ -202,7 +202,7 @@ impl Steps {
         let clean = || self.seen.iter().filter(|step| is_clean(step));
         let maybe_stalled: Vec<&SeenStep> = measured().filter(|step| !is_clean(step)).collect();
         let is_below_token_limit =
-            slot_limit.is_some() || self.steps_waited <= clean_step::MOST_STEPS_WAITED;
+            slot_limit.is_some() || self.steps_waited <= clean_step::MAX_STEPS_WAITED;
         let later_clean_steps = CleanSteps::new(clean().filter(|step| !step.is_first));
         let by_clean_steps = excess(&maybe_stalled, &later_clean_steps)
             .or_else(|| excess(&maybe_stalled, &CleanSteps::new(clean())));
@@ -246,7 +246,7 @@ fn excess(steps: &[&SeenStep], clean: &CleanSteps) -> Option<f64> {
         }
     }
     let all: f64 = steps.iter().map(|step| step.seconds).sum();
-    if covered < LEAST_COVERED * all {
+    if covered < MIN_COVERED * all {
         return None;
     }
     Some(ratio(excess * all, covered).unwrap_or(0.0))

@@ -6,9 +6,7 @@ use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Estimates;
 use crate::stats::estimate::Mean;
-use crate::stats::policy::{
-    EXPLORING_MARGIN, FEWEST_BLOCKS, FEWEST_REQUESTS, MOST_BLOCKS, TOLERANCE,
-};
+use crate::stats::policy::{EXPLORING_MARGIN, MAX_BLOCKS, MIN_BLOCKS, MIN_REQUESTS, TOLERANCE};
 
 /// The minimum that a cell measures, however steady the server is.
 pub struct Target {
@@ -26,16 +24,16 @@ impl Target {
         let has_verdicts = load.is_open() || !objectives.is_empty();
         let is_quick = purpose == Purpose::Explore && !has_verdicts;
         let for_spread = if is_quick || (is_regular && !has_verdicts) {
-            FEWEST_BLOCKS as u64
+            MIN_BLOCKS as u64
         } else {
-            FEWEST_REQUESTS
+            MIN_REQUESTS
         };
         // Even equal requests have different TTFTs, which depend on their position in the turnover.
-        let for_slots = if has_verdicts { slots } else { slots / MOST_BLOCKS as u64 };
+        let for_slots = if has_verdicts { slots } else { slots / MAX_BLOCKS as u64 };
         let within = load.margin_of_error().unwrap_or(TOLERANCE);
         Self {
             jobs: for_spread.max(for_slots).max(load.min_requests.unwrap_or(0)),
-            turnovers: if is_quick { 1.0 } else { FEWEST_BLOCKS as f64 },
+            turnovers: if is_quick { 1.0 } else { MIN_BLOCKS as f64 },
             margin: match purpose {
                 Purpose::Explore => EXPLORING_MARGIN.max(within),
                 // A sweet spot is decided by the ratio of two levels, whose errors add.

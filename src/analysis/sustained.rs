@@ -15,7 +15,7 @@ use crate::model::results::estimates::Sustained;
 use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::{Mean, Risk, blocks};
 use crate::stats::policy::{
-    FEWEST_BLOCKS, FEWEST_REQUESTS, LEAST_MARGIN, MOST_FAILURES, SEARCH_STEP, SETTLING_TURNOVERS,
+    MAX_FAILURES, MIN_BLOCKS, MIN_MARGIN, MIN_REQUESTS, SEARCH_STEP, SETTLING_TURNOVERS,
     SLOW_SHARE, TOLERANCE,
 };
 use crate::stats::quantile::{self, Sample};
@@ -25,10 +25,10 @@ use std::ops::Range;
 pub fn judge(timeline: &Timeline, load: &Load, steady: Option<&Steady>, risk: Risk) -> Sustained {
     let few_failures =
         has_few_failures(timeline, steady.map_or(0.0, |steady| steady.overlap), risk);
-    let too_short = Sustained { verdict: Verdict::Unknown(Reason::TooShort), seems_so: true };
+    let too_short = Sustained { verdict: Verdict::Unknown(Reason::TooShort), is_likely: true };
     let keeps_up =
         steady.and_then(|steady| keeps_up(timeline, load, steady, risk)).unwrap_or(too_short);
-    let none_hung = if timeline.hung_share() > MOST_FAILURES {
+    let none_hung = if timeline.hung_share() > MAX_FAILURES {
         Verdict::Unknown(Reason::Unjudged)
     } else {
         Verdict::Yes
@@ -36,7 +36,8 @@ pub fn judge(timeline: &Timeline, load: &Load, steady: Option<&Steady>, risk: Ri
     let failed = timeline.measured().filter(|timing| timing.has_failed()).count() as f64;
     Sustained {
         verdict: none_hung.and(keeps_up.verdict).and(few_failures),
-        seems_so: keeps_up.seems_so && failed <= MOST_FAILURES * timeline.measured().count() as f64,
+        is_likely: keeps_up.is_likely
+            && failed <= MAX_FAILURES * timeline.measured().count() as f64,
     }
 }
 
@@ -52,7 +53,7 @@ pub fn offered_rate(timeline: &Timeline, load: &Load) -> Option<f64> {
 fn has_few_failures(timeline: &Timeline, overlap: f64, risk: Risk) -> Verdict {
     let outcome = |timing: &RequestTiming| if timing.has_failed() { f64::INFINITY } else { 0.0 };
     let outcomes: Vec<f64> = timeline.measured().map(outcome).collect();
-    let sample = Sample::new(&outcomes, 100.0 * (1.0 - MOST_FAILURES), overlap);
+    let sample = Sample::new(&outcomes, 100.0 * (1.0 - MAX_FAILURES), overlap);
     match sample.and_then(|sample| sample.estimate(risk).interval()) {
         Some((f64::INFINITY, _)) => Verdict::No,
         Some((_, f64::INFINITY)) if outcomes.contains(&f64::INFINITY) => {
@@ -76,8 +77,8 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
     let loaded = steady.under_full_load().filter(|it| it.ending == Ending::Ok).collect_vec();
     // If lengths differ, the long requests make the batch take longer to fill.
     let turnovers =
-        if timeline.has_alike_requests() { SETTLING_TURNOVERS } else { FEWEST_BLOCKS as f64 };
-    let is_long_enough = loaded.len() as u64 >= FEWEST_REQUESTS
+        if timeline.has_alike_requests() { SETTLING_TURNOVERS } else { MIN_BLOCKS as f64 };
+    let is_long_enough = loaded.len() as u64 >= MIN_REQUESTS
         && window.end - window.start >= turnovers * steady.turnover;
     // Far over a server's capacity, the first requests already show the backlog.
     let requests = if is_long_enough { &loaded } else { &all };
@@ -98,9 +99,9 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
     let waits_grow =
         grows(latency_growth(&all, 0.0, blocks)?, in_waits) && late_growth.value > TOLERANCE;
     let backlog_grows =
-        all.len() as u64 >= FEWEST_REQUESTS && (waits_grow || grows(late_growth, filling));
+        all.len() as u64 >= MIN_REQUESTS && (waits_grow || grows(late_growth, filling));
     if backlog_grows || (falls_behind && growth.value > TOLERANCE / 2.0) {
-        return Some(Sustained { verdict: Verdict::No, seems_so: false });
+        return Some(Sustained { verdict: Verdict::No, is_likely: false });
     }
 
     // Growth within the tolerance may come from one of several replicas that is far over its capacity.
@@ -112,8 +113,8 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
         true if is_flat && has_stopped_growing => Verdict::Yes,
         true => Verdict::Unknown(Reason::TooClose),
     };
-    let seems_so = late_growth.value - filling < SEARCH_STEP - 1.0;
-    Some(Sustained { verdict, seems_so })
+    let is_likely = late_growth.value - filling < SEARCH_STEP - 1.0;
+    Some(Sustained { verdict, is_likely })
 }
 
 /// The part of a latency that grows as a batch fills. For a held reply, the whole latency may be decoding.
@@ -133,8 +134,7 @@ fn served_share(
     rate: f64,
     blocks: usize,
 ) -> Option<Mean> {
-    let offered =
-        Some(rate * (during.end - during.start)).filter(|&it| it >= FEWEST_BLOCKS as f64)?;
+    let offered = Some(rate * (during.end - during.start)).filter(|&it| it >= MIN_BLOCKS as f64)?;
     let seconds = (during.end - during.start) / blocks as f64;
     let mut shares = vec![0.0; blocks];
     // A request that the server refused is judged as a failure, and adds to no backlog.
@@ -145,7 +145,7 @@ fn served_share(
         shares[block.min(blocks - 1)] += 1.0 / (rate * seconds);
     }
     // Only whole requests are counted, so the count may be off by one.
-    Some(Mean::of(&shares)?.widened(offered.recip()).at_least(LEAST_MARGIN))
+    Some(Mean::of(&shares)?.widened(offered.recip()).at_least(MIN_MARGIN))
 }
 
 /// The growth of latency from each block of requests to the next, in seconds per second. Under overload these
@@ -167,5 +167,5 @@ fn latency_growth(requests: &[&RequestTiming], tokens: f64, differences: usize) 
         (requests.last()?.planned - requests.first()?.planned) / latencies.len() as f64;
     let growths =
         latencies.iter().tuple_windows().map(|(earlier, later)| (later - earlier) / block_seconds);
-    Some(Mean::of_blocks(&growths.collect_vec(), 0.0)?.at_least(LEAST_MARGIN))
+    Some(Mean::of_blocks(&growths.collect_vec(), 0.0)?.at_least(MIN_MARGIN))
 }

@@ -21,16 +21,16 @@ use std::fs::File;
 use std::rc::Rc;
 
 /// Beyond this many error groups, new messages are grouped only by their failure kind and HTTP status.
-const MOST_ERROR_GROUPS: usize = 50;
+const MAX_ERROR_GROUPS: usize = 50;
 
 /// Beyond this many categories or turns, further requests count only in the cell's totals.
-const MOST_GROUPS: usize = 100;
+const MAX_GROUPS: usize = 100;
 
 /// A prompt has the requested length if it is within one part in this many, or within one token per text.
 const LENGTH_PARTS: u32 = 100;
 
 /// A model that is told not to think may still write an empty pair of think tags.
-const MOST_TOKENS_OF_TAGS: u32 = 4;
+const MAX_TOKENS_OF_TAGS: u32 = 4;
 
 #[derive(Default)]
 pub struct Tally {
@@ -199,7 +199,7 @@ impl Tally {
                 && record.requested.inputs.is_none()
                 && record.invalid.is_none(),
         );
-        replies.reasoned += u64::from(record.reasoning_tokens > Some(MOST_TOKENS_OF_TAGS));
+        replies.reasoned += u64::from(record.reasoning_tokens > Some(MAX_TOKENS_OF_TAGS));
         replies.short += u64::from(is_short(record));
     }
 
@@ -236,7 +236,7 @@ impl Tally {
         let words =
             failure.message.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
         let mut key = Failure { message: words.collect(), ..failure.clone() };
-        if self.errors.len() >= MOST_ERROR_GROUPS && !self.errors.contains_key(&key) {
+        if self.errors.len() >= MAX_ERROR_GROUPS && !self.errors.contains_key(&key) {
             key.message.clear();
         }
         let new_group = || ErrorGroup { count: 0, example: failure.clone() };
@@ -334,7 +334,7 @@ impl<K: Ord + Clone> Groups<K> {
     }
 
     pub fn add(&mut self, key: &K, record: &Record, workload: &WorkloadFacts) {
-        if self.0.len() >= MOST_GROUPS && !self.0.contains_key(key) {
+        if self.0.len() >= MAX_GROUPS && !self.0.contains_key(key) {
             return;
         }
         let tally = self.0.entry(key.clone()).or_insert_with(|| Tally::new(workload));

@@ -19,7 +19,7 @@ use crate::schedule::Schedule;
 use crate::sim::Settings;
 use crate::sim::batch::{Batch, Request};
 use crate::stats::estimate::Mean;
-use crate::stats::policy::LEAST_MARGIN;
+use crate::stats::policy::MIN_MARGIN;
 use std::mem;
 
 /// A successful request with one token in each event. Times are in milliseconds.
@@ -70,7 +70,7 @@ impl CellResult {
         cell.settings.load = Load::closed(streams);
         cell.figures.requests.ok = 100;
         cell.estimates.steady.clone_from(&cell.steady);
-        cell.estimates.throughput = Some(Mean::with_margin(output_tokens_per_s.ln(), LEAST_MARGIN));
+        cell.estimates.throughput = Some(Mean::with_margin(output_tokens_per_s.ln(), MIN_MARGIN));
         cell.headline = Headline::of(&cell);
         cell
     }

@@ -7,10 +7,10 @@ use crate::model::results::distribution::mean;
 use crate::model::results::time_spent::TimeSpent;
 
 /// If more than this share of the replies was held, the other replies may not be representative.
-const MOST_HELD: f64 = 0.1;
+const MAX_HELD: f64 = 0.1;
 
 /// The engine's counters are used only if at most this share of the requests were warm-up requests.
-const MOST_WARM_UP: f64 = 0.1;
+const MAX_WARM_UP: f64 = 0.1;
 
 /// With at least this stall share and no full batch, a queue is assumed to be waiting for prefill.
 const MUCH_PREFILL: f64 = 0.3;
@@ -23,7 +23,7 @@ pub fn of(
     stalls: Option<Stalls>,
 ) -> Option<TimeSpent> {
     let held = timeline.finished().filter(|timing| timing.delivery == Delivery::Held).count();
-    if held as f64 > MOST_HELD * timeline.finished().count() as f64 {
+    if held as f64 > MAX_HELD * timeline.finished().count() as f64 {
         return None;
     }
     let mean_ms = |seconds: &dyn Fn(&RequestTiming) -> f64| {
@@ -74,7 +74,7 @@ fn own_prefill(cell: &CellResult, timeline: &Timeline) -> Option<(f64, &'static 
     }
     // The counters include the warm-up, whose prompts may have been prefilled in a burst.
     let warm_up = timeline.timings.iter().filter(|timing| timing.is_warmup()).count();
-    if warm_up as f64 > MOST_WARM_UP * timeline.timings.len() as f64 {
+    if warm_up as f64 > MAX_WARM_UP * timeline.timings.len() as f64 {
         return None;
     }
     let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others())?;

@@ -4,7 +4,7 @@ use super::tokens_over_time::TokensOverTime;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::goals::Objective;
 use crate::model::length::Length;
-use crate::model::record::{Phase, Record, SessionSlots, Status, Unseen};
+use crate::model::record::{Phase, Record, SlotState, Status, Unseen};
 use crate::model::results::distribution::{median, ratio};
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
@@ -19,7 +19,7 @@ use std::collections::HashMap;
 const GAPS_FOR_A_MEDIAN: usize = 15;
 
 /// The assumed number of later steps in a reply of one token, so that such a reply also has a pace.
-const FEWEST_LATER_STEPS: f32 = 0.5;
+const MIN_LATER_STEPS: f32 = 0.5;
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,7 +114,7 @@ pub struct RequestTiming {
 
     /// Whether the request is the first request of its job.
     pub opens: bool,
-    pub slot_state: Option<SessionSlots>,
+    pub slot_state: Option<SlotState>,
     /// The index of the request's class in `Timeline::classes`.
     pub class: Option<u8>,
 }
@@ -175,7 +175,7 @@ impl RequestTiming {
     /// Whether the session slots were in their steady state when the request was sent. True for a load
     /// without session slots.
     pub fn met_steady_slots(&self) -> bool {
-        self.slot_state.is_none_or(|slot_state| slot_state == SessionSlots::Steady)
+        self.slot_state.is_none_or(|slot_state| slot_state == SlotState::Steady)
     }
 
     pub fn is_warmup(&self) -> bool {
@@ -465,7 +465,7 @@ impl Timeline {
             |timing: &RequestTiming, steps: f32| (timing.ended - timing.sent) / f64::from(steps);
         // A reply's first step may have run on an empty server, which would make a short reply look too fast.
         let at_worst =
-            |timing: &RequestTiming| pace(timing, (timing.tokens - 1.0).max(FEWEST_LATER_STEPS));
+            |timing: &RequestTiming| pace(timing, (timing.tokens - 1.0).max(MIN_LATER_STEPS));
         let best_of_those_ended_by = |time: f64| {
             let ended = self.succeeded().filter(|timing| timing.ended <= time);
             let held =

@@ -6,7 +6,7 @@ use std::ops::Range;
 /// The initial width of a bin, in seconds.
 const NARROWEST_BIN: f64 = 1e-3;
 /// Bins are merged in pairs when there would be more than this many.
-const MOST_BINS: usize = 1 << 18;
+const MAX_BINS: usize = 1 << 18;
 
 /// Times are seconds from the cell's start.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl Default for TokensOverTime {
 impl TokensOverTime {
     /// Counts tokens that were generated evenly over this period. A server may send them later, in a group.
     pub fn spread(&mut self, during: Range<f64>, tokens: f64) {
-        while during.end / self.width >= MOST_BINS as f64 {
+        while during.end / self.width >= MAX_BINS as f64 {
             self.tokens = self.tokens.chunks(2).map(|pair| pair.iter().sum()).collect();
             self.width *= 2.0;
         }

@@ -7,7 +7,7 @@ use crate::model::folder::CellStatus;
 use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::{Reason, Validity};
 use crate::model::results::warning::Code;
-use crate::stats::policy::{CORRUPT_SHARE, ERRORS_OF_A_DEAD_SERVER, MOST_FAILURES};
+use crate::stats::policy::{CORRUPT_SHARE, ERRORS_OF_A_DEAD_SERVER, MAX_FAILURES};
 
 /// `cell` has its figures and the warnings about them, and no verdict yet.
 pub fn of(cell: &CellResult, timeline: &Timeline) -> Validity {
@@ -23,7 +23,7 @@ pub fn of(cell: &CellResult, timeline: &Timeline) -> Validity {
     } else if has_ended_badly(cell) || has_stopped_serving(timeline) {
         Reason::ServerStopped
     } else if cell.status != CellStatus::Ok
-        || requests.failed as f64 > MOST_FAILURES * requests.total() as f64
+        || requests.failed as f64 > MAX_FAILURES * requests.total() as f64
     {
         return Validity::Refused;
     } else if cell.figures.least_invalid_share() > CORRUPT_SHARE {

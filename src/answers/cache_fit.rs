@@ -8,7 +8,7 @@ use crate::model::results::curve::Curve;
 use crate::model::results::reuse::{CacheFit, LossCause, Return, Reuse};
 
 /// A cache size is accepted if it explains all the hits and misses except for this share.
-const MOST_UNEXPLAINED: f64 = 0.2;
+const MAX_UNEXPLAINED: f64 = 0.2;
 
 /// The cache size that the server reports is used if it is within this factor of the measured range.
 const STATED_SIZE_TOLERANCE: f64 = 1.2;
@@ -116,7 +116,7 @@ fn size_between(returns: &[Return]) -> Option<(f64, f64)> {
     let mut best = (contradictions, 0.0, returns.first()?.depth);
     for (position, passed) in returns.iter().enumerate() {
         contradictions =
-            contradictions + usize::from(passed.lost_much) - usize::from(passed.found_any);
+            contradictions + usize::from(passed.lost_many_tokens) - usize::from(passed.found_any);
         let next = returns.get(position + 1).unwrap_or(passed).depth;
         if contradictions < best.0 {
             best = (contradictions, passed.depth, next);
@@ -126,9 +126,9 @@ fn size_between(returns: &[Return]) -> Option<(f64, f64)> {
     }
     let (contradictions, low, high) = best;
     // A partial hit lies exactly at the cache's limit. It contradicts every size once, so it is not counted.
-    let at_the_edge = returns.iter().filter(|it| it.found_any && it.lost_much).count();
+    let at_the_edge = returns.iter().filter(|it| it.found_any && it.lost_many_tokens).count();
     let unexplained = contradictions.saturating_sub(at_the_edge) as f64;
-    (unexplained <= MOST_UNEXPLAINED * returns.len() as f64).then_some((low, high))
+    (unexplained <= MAX_UNEXPLAINED * returns.len() as f64).then_some((low, high))
 }
 
 #[cfg(test)]
@@ -150,10 +150,10 @@ mod tests {
         let comes_back = |position: u32| {
             let is_kept = keeps(position);
             let depth = 1000.0 * f64::from(if is_kept { position } else { position - 1 });
-            Return { depth, found_any: is_kept, lost_much: !is_kept }
+            Return { depth, found_any: is_kept, lost_many_tokens: !is_kept }
         };
         let returns: Vec<Return> = (1..=sessions).map(comes_back).collect();
-        let falls_short = returns.iter().any(|it| it.lost_much);
+        let falls_short = returns.iter().any(|it| it.lost_many_tokens);
         cell.prefix_cache = Some(Reuse {
             falls_short,
             tokens_per_session: Some(1000.0),

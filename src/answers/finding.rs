@@ -207,7 +207,7 @@ impl Finding<'_> {
             }
             // Decoding takes most of the time in nearly every run. That is only news if a level fails.
             Fact::Bottleneck { bottleneck: Bottleneck::Decode { .. }, .. } => {
-                bracket.is_none_or(|it| it.too_much.is_none())
+                bracket.is_none_or(|it| it.lowest_failing.is_none())
             }
             // The table has these verdicts and figures.
             Fact::HighestLoad(ref found) => found.obstacle.is_none(),

@@ -19,7 +19,7 @@ use crate::stats::policy::{SETTLING_TURNOVERS, SHORTEST_SECONDS};
 const USUAL_GROWTH: f64 = 0.3;
 
 /// Prefill is assumed to take at most this share of a job's time.
-const MOST_PREFILL: f64 = 0.9;
+const MAX_PREFILL: f64 = 0.9;
 /// Prefill is assumed to take this share of a job's time if no TTFT is known.
 const USUAL_PREFILL: f64 = 0.2;
 
@@ -249,7 +249,7 @@ impl JobTimes<'_> {
     /// long as the TTFT at the lowest load.
     fn prefill_share(&self, requests_per_s: f64) -> f64 {
         let ttft = self.levels[0].result.figures.of(&TTFT);
-        ttft.map_or(USUAL_PREFILL, |ttft| (requests_per_s * ttft.p50 / 1e3).min(MOST_PREFILL))
+        ttft.map_or(USUAL_PREFILL, |ttft| (requests_per_s * ttft.p50 / 1e3).min(MAX_PREFILL))
     }
 }
 

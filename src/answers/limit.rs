@@ -41,7 +41,7 @@ impl Answer for Limits {
         vec![Fact::HighestLoad(HighestLoad {
             slo: &cell.goals.slo,
             passes: bracket.passes.map(level),
-            fails: bracket.too_much.map(level),
+            fails: bracket.lowest_failing.map(level),
             obstacle: bracket.obstacle.map(|(index, reason)| (level(index), reason)),
             is_gap_wide: unfinished(&curve.levels, bracket).is_some(),
             levels: curve.levels.len(),
@@ -74,7 +74,7 @@ fn find(curve: &mut Curve, question: Question, is_a_search: bool) {
 
 /// The SLO limits that the lowest failing level misses.
 fn missed_limits<'a>(curve: &'a Curve, cells: &'a [CellResult]) -> Option<Fact<'a>> {
-    let level = &curve.levels[curve.bracket?.too_much?];
+    let level = &curve.levels[curve.bracket?.lowest_failing?];
     let cell = &cells[level.typical];
     let reports = &cell.verdicts.slo.as_ref()?.objectives;
     let missed = reports
@@ -95,7 +95,7 @@ fn missed_limits<'a>(curve: &'a Curve, cells: &'a [CellResult]) -> Option<Fact<'
 
 /// For agent sessions: whether the lowest failing level fails because of the cache, prefill or decoding.
 pub fn session_limit(curve: &Curve, cells: &[CellResult]) -> Option<Fact<'static>> {
-    let cell = &cells[curve.levels[curve.bracket?.too_much?].typical];
+    let cell = &cells[curve.levels[curve.bracket?.lowest_failing?].typical];
     let sessions = cell.settings.load.session_slots()?;
     let reports = &cell.verdicts.slo.as_ref()?.objectives;
     let missed: Vec<_> =
@@ -138,22 +138,22 @@ fn cause(
 /// The obstacle for a search that ended with a wide gap between the passing level and the failing level. Such
 /// a search has not found the limit.
 fn unfinished(levels: &[Level], bracket: Bracket) -> Option<(usize, Reason)> {
-    let [low, high] = [bracket.passes?, bracket.too_much?].map(|index| levels[index].load);
+    let [low, high] = [bracket.passes?, bracket.lowest_failing?].map(|index| levels[index].load);
     let are_adjacent = levels[0].point.rate.is_none() && high - low <= 1.0;
     (high > WIDEST_BRACKET * low && !are_adjacent)
-        .then_some((bracket.too_much?, Reason::Unfinished))
+        .then_some((bracket.lowest_failing?, Reason::Unfinished))
 }
 
 /// Finds where the levels change from passing to failing.
 fn bracket(levels: &[Level]) -> Bracket {
-    let too_much = levels.iter().position(|level| level.passes == Verdict::No);
-    let end = too_much.unwrap_or(levels.len());
+    let lowest_failing = levels.iter().position(|level| level.passes == Verdict::No);
+    let end = lowest_failing.unwrap_or(levels.len());
     let passes = levels[..end].iter().rposition(|level| level.passes == Verdict::Yes);
     if let Some(above) = (end..levels.len()).find(|&index| levels[index].passes == Verdict::Yes) {
-        return Bracket { passes, too_much, obstacle: Some((above, Reason::Disagreement)) };
+        return Bracket { passes, lowest_failing, obstacle: Some((above, Reason::Disagreement)) };
     }
     let is_narrow = passes
-        .zip(too_much)
+        .zip(lowest_failing)
         .is_some_and(|(low, high)| levels[high].load <= WIDEST_BRACKET * levels[low].load);
     // A level that was only explored is reported as the obstacle only if no other level is an obstacle.
     let between = passes.map_or(0, |index| index + 1)..end;
@@ -161,5 +161,5 @@ fn bracket(levels: &[Level]) -> Bracket {
         between.filter_map(|index| Some((index, levels[index].passes.why_inconclusive()?)));
     let obstacle =
         reasons.min_by_key(|&(_, reason)| reason == Reason::Explored).filter(|_| !is_narrow);
-    Bracket { passes, too_much, obstacle }
+    Bracket { passes, lowest_failing, obstacle }
 }

@@ -50,7 +50,8 @@ fn highest_correct<'a>(
 ) -> Option<(&'a Level, &'a OutputCheck)> {
     let below = &curve.levels[..lowest_corrupt(curve).unwrap_or(curve.levels.len())];
     below.iter().rev().find_map(|level| {
-        let checks = level.places.iter().filter_map(|&index| cells[index].output_check.as_ref());
+        let checks =
+            level.cell_indexes.iter().filter_map(|&index| cells[index].output_check.as_ref());
         let largest = checks.max_by_key(|check| check.probes)?;
         (largest.verdict == OutputVerdict::Ok).then_some((level, largest))
     })

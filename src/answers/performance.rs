@@ -37,7 +37,8 @@ impl Answer for Bottlenecks {
                 .filter(|it| is_worth_reporting(it.cause()))
                 .map(|bottleneck| (cell, bottleneck))
         };
-        let failing = curve.bracket.and_then(|bracket| Some(&curve.levels[bracket.too_much?]));
+        let failing =
+            curve.bracket.and_then(|bracket| Some(&curve.levels[bracket.lowest_failing?]));
         let top = curve.levels.iter().rfind(|level| level.usable);
         let limits = curve
             .levels

@@ -18,7 +18,7 @@ use itertools::Itertools;
 use std::cmp::Ordering;
 
 /// A finding names this many configurations, unless more are tied for first place.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 pub struct Rankings;
 
@@ -93,7 +93,7 @@ fn of_model(placings: &[Placing], has_slo: bool) -> Option<Ranking<'_>> {
         });
     }
     let mut runners_up = best.split_off(scores.partition_point(|score| score.rank == 1));
-    runners_up.truncate(MOST_NAMED.saturating_sub(best.len()));
+    runners_up.truncate(MAX_NAMED.saturating_sub(best.len()));
     let inconclusive =
         placings.iter().filter(|it| it.inconclusive).map(|it| it.configuration.as_str());
     Some(Ranking {

@@ -120,7 +120,7 @@ fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a L
 pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Inconclusive<'_>> {
     let measured = steady_levels(levels);
     // No level above a failing level can be the best.
-    let within_reach = levels.iter().take_while(|level| !level.validity.is_too_much());
+    let within_reach = levels.iter().take_while(|level| !level.validity.is_failure());
     let mut unmeasured = within_reach.enumerate().filter_map(|(index, level)| {
         Some((index, Inconclusive { level, reason: level.why_inconclusive()? }))
     });
@@ -247,7 +247,7 @@ fn findings<'a>(spot: &'a SweetSpot, curve: &'a Curve, cells: &[CellResult]) -> 
     let mut facts = vec![Fact::SweetSpot {
         spot,
         share: curve.any_cell(cells).goals.sweet_spot,
-        next_failing: next.filter(|level| level.validity.is_too_much()),
+        next_failing: next.filter(|level| level.validity.is_failure()),
         fails_slo: level.is_some_and(|level| level.passes == Verdict::No),
     }];
     facts.extend(curve.slot_limit.map(|slots| Fact::SlotsAreEnough { slots }));

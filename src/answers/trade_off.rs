@@ -20,7 +20,7 @@ const USUAL_SPEEDS: [f64; 9] = [10.0, 20.0, 30.0, 50.0, 100.0, 150.0, 200.0, 300
 const MEDIAN: f64 = 50.0;
 
 /// A finding has at most this many speeds.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 pub struct TradeOff;
 
@@ -40,7 +40,7 @@ impl Answer for TradeOff {
             _ if curve.warns(Code::StillRising) => usual,
             _ => return Vec::new(),
         };
-        let step = named.len().div_ceil(MOST_NAMED).max(1);
+        let step = named.len().div_ceil(MAX_NAMED).max(1);
         let speeds = named.into_iter().step_by(step).collect_vec();
         Vec::from_iter((!speeds.is_empty()).then_some(Fact::ThroughputAtSpeeds(speeds)))
     }

@@ -20,7 +20,7 @@ use anyhow::Result;
 use std::cmp::Reverse;
 
 /// Only this many of the longest rows are tokenized, since each may cost a call to the server.
-const MOST_TOKENIZED: usize = 50;
+const MAX_TOKENIZED: usize = 50;
 
 pub fn announce(visit: &Visit, checked_server: &mut CheckedServer) -> Result<()> {
     announce_what_is_left_out(visit, checked_server)?;
@@ -110,7 +110,7 @@ fn overlong_rows(
     let mut candidates: Vec<usize> =
         (0..dataset.len()).filter(|&index| dataset.bytes_of(index) as u64 > context).collect();
     candidates.sort_by_cached_key(|&index| Reverse(text_of(dataset, index).len()));
-    candidates.truncate(MOST_TOKENIZED);
+    candidates.truncate(MAX_TOKENIZED);
 
     let mut overlong = Vec::new();
     for index in candidates {

@@ -7,7 +7,7 @@ use crate::model::output_check::Depth;
 use crate::model::time::Nanos;
 use crate::plan::{Plan, Scenario};
 use crate::progress::TimeLeft;
-use crate::stats::policy::MOST_LEVELS;
+use crate::stats::policy::MAX_LEVELS;
 use crate::sys::clock;
 use std::collections::HashMap;
 
@@ -48,7 +48,7 @@ impl Eta {
     }
 }
 
-/// The time left in a search. It assumes that a search needs about half of `MOST_LEVELS`, and that the
+/// The time left in a search. It assumes that a search needs about half of `MAX_LEVELS`, and that the
 /// remaining levels have about this cell's load.
 fn of_search(cell: &Cell, scenario: &Scenario, run_state: &RunState) -> Option<TimeLeft> {
     let earlier_cells = || {
@@ -64,7 +64,7 @@ fn of_search(cell: &Cell, scenario: &Scenario, run_state: &RunState) -> Option<T
     // On a noisy server, a level takes much longer than the forecast minimum.
     let taken: f64 = earlier_cells().filter_map(|ended| ended.client.wall_s).sum();
     let this_cell = this_cell.max(taken / earlier_cells().count() as f64);
-    let usual = MOST_LEVELS / 2 * scenario.repeats as usize;
+    let usual = MAX_LEVELS / 2 * scenario.repeats as usize;
     let later = usual.saturating_sub(earlier_cells().count()).max(1);
     Some(TimeLeft { this_cell, later_cells: later as f64 * (this_cell + each_check) + last_check })
 }

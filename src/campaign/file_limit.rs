@@ -12,7 +12,7 @@ const OTHER_FILES: u64 = 64;
 
 /// The number of streams in an open loop is not known in advance. It is assumed to equal one second of
 /// arrivals, up to this limit. The limit prevents a guess from refusing a high rate.
-const MOST_GUESSED_STREAMS: f64 = 512.0;
+const MAX_GUESSED_STREAMS: f64 = 512.0;
 
 /// A multiplexed connection is assumed to carry at most this many streams. The server's own limit is not
 /// known yet.
@@ -56,6 +56,6 @@ fn most_streams(scenario: &Scenario) -> u64 {
 fn streams(cell: &Cell) -> u64 {
     match cell.load.concurrency() {
         Some(most) => most.into(),
-        None => cell.load.rate().unwrap_or(0.0).min(MOST_GUESSED_STREAMS) as u64,
+        None => cell.load.rate().unwrap_or(0.0).min(MAX_GUESSED_STREAMS) as u64,
     }
 }

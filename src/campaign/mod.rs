@@ -104,7 +104,7 @@ impl Run<'_> {
         for (scenario, inputs) in self.plan.scenarios.iter().zip(inputs) {
             if scenario.is_selected && !self.interrupt.is_raised() {
                 self.scenario(scenario, inputs, turn)?;
-                turn += scenario.turns();
+                turn += scenario.cell_count();
             }
         }
         Ok(())

@@ -211,7 +211,7 @@ impl Observer for Recorder<'_> {
         }
         self.samples.flush()?;
         self.records.flush()?;
-        let Some(stop_rule) = &mut self.stop_rule else { return Ok(Course::GoOn) };
+        let Some(stop_rule) = &mut self.stop_rule else { return Ok(Course::Continue) };
         Ok(stop_rule.course(live.elapsed, live.tokens(), live.in_flight))
     }
 }

@@ -95,7 +95,7 @@ impl RunState {
         checks: &[Check],
         gpus: Option<&Inventory>,
     ) -> Result<()> {
-        let shown = Check::most_telling(checks);
+        let shown = Check::most_relevant(checks);
         let path = folder.join("check.json");
         self.folder.write_json(&path, shown)?;
         if !shown.ok {

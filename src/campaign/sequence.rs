@@ -22,7 +22,7 @@ use crate::model::stability::Pauses;
 use crate::model::time;
 use crate::plan::{Scenario, Search};
 use crate::stats::estimate::Mean;
-use crate::stats::policy::{MOST_CHANGES, MOST_FAILURES};
+use crate::stats::policy::{MAX_CHANGES, MAX_FAILURES};
 use anyhow::Result;
 use itertools::Itertools;
 
@@ -313,7 +313,7 @@ impl<'a> Sequence<'a> {
             let needs_longer = |entry: &mut Entry| {
                 let result = results.next().expect("there is one for each entry");
                 let is_final =
-                    entry.attempt.number >= MOST_CHANGES || matches!(entry.speed, Speed::Unchecked);
+                    entry.attempt.number >= MAX_CHANGES || matches!(entry.speed, Speed::Unchecked);
                 !is_final
                     && result.purpose != Some(Purpose::Explore)
                     && (needs_longer_for_pauses(pauses, &result)
@@ -340,7 +340,7 @@ impl<'a> Sequence<'a> {
             return Ok(());
         }
         self.changes += 1;
-        self.is_unstable = self.changes > MOST_CHANGES || !self.watch.settle(server, cell)?;
+        self.is_unstable = self.changes > MAX_CHANGES || !self.watch.settle(server, cell)?;
         if self.is_unstable {
             server.notify("The server's speed keeps changing, so no level is measured again.");
             return Ok(());
@@ -407,5 +407,5 @@ fn needs_longer_for_pauses(pauses: Pauses, cell: &CellResult) -> bool {
 }
 
 fn may_hide_failures(cell: &CellResult) -> bool {
-    (cell.figures.requests.total() as f64) < MOST_FAILURES.recip()
+    (cell.figures.requests.total() as f64) < MAX_FAILURES.recip()
 }

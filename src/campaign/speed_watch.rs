@@ -11,7 +11,7 @@ use crate::model::stability::{Pauses, SpeedChecks};
 use crate::stats::change::is_a_change;
 use crate::stats::estimate::Mean;
 use crate::stats::policy::{
-    FEWEST_BLOCKS, MOST_CHANGES, RESOLUTION, SHORTEST_SECONDS, SMALLEST_CHANGE, WATCH_SECONDS,
+    MAX_CHANGES, MIN_BLOCKS, RESOLUTION, SHORTEST_SECONDS, SMALLEST_CHANGE, WATCH_SECONDS,
 };
 use crate::stats::quantile::Sample;
 use anyhow::Result;
@@ -115,7 +115,7 @@ impl SpeedWatch {
 
     /// Waits until the server's speed has stopped changing. Returns false if it keeps changing.
     pub fn settle(&mut self, server: &mut impl Server, cell: &Cell) -> Result<bool> {
-        let give_up_at = server.now() + MOST_CHANGES as f64 * WATCH_SECONDS;
+        let give_up_at = server.now() + MAX_CHANGES as f64 * WATCH_SECONDS;
         while server.now() < give_up_at && !self.has_recovered() {
             if self.watch(server, cell)? != Finding::Changed {
                 return Ok(true);
@@ -139,10 +139,10 @@ impl SpeedWatch {
         let start = server.now();
         let mut replies = Vec::new();
         let mut failures = 0;
-        while replies.len() < FEWEST_BLOCKS || server.now() - start < SHORTEST_SECONDS {
+        while replies.len() < MIN_BLOCKS || server.now() - start < SHORTEST_SECONDS {
             match server.time_request(cell)? {
                 Some(reply) => replies.push(reply),
-                None if failures == replies.len() + FEWEST_BLOCKS => return Ok(None),
+                None if failures == replies.len() + MIN_BLOCKS => return Ok(None),
                 None => failures += 1,
             }
         }

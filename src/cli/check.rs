@@ -44,7 +44,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
     if interrupt.is_raised() {
         return Ok(Exit::Interrupted);
     }
-    let shown = Check::most_telling(&checks);
+    let shown = Check::most_relevant(&checks);
     if args.json {
         print_json(shown)?;
     } else {

@@ -18,7 +18,7 @@ const SHORTEST_ABSENCE: Nanos = MILLISECOND;
 const ROUND_OF_READS: Nanos = 2 * MILLISECOND;
 
 /// This many absences cover several seconds of continuous lateness. Older absences are discarded.
-const MOST_ABSENCES: usize = 2048;
+const MAX_ABSENCES: usize = 2048;
 
 /// An event that arrives this soon after the previous event cannot have a large timing error.
 const SHORTEST_GAP: Nanos = 2 * MILLISECOND;
@@ -49,7 +49,7 @@ pub struct Absences(RefCell<VecDeque<Absence>>);
 
 impl Default for Absences {
     fn default() -> Self {
-        Self(RefCell::new(VecDeque::with_capacity(MOST_ABSENCES)))
+        Self(RefCell::new(VecDeque::with_capacity(MAX_ABSENCES)))
     }
 }
 
@@ -71,7 +71,7 @@ impl Absences {
             new.until = new.until.max(old.until);
             new.longest_wait = new.longest_wait.max(old.longest_wait);
         }
-        if all.len() == MOST_ABSENCES {
+        if all.len() == MAX_ABSENCES {
             all.pop_front();
         }
         all.push_back(new);

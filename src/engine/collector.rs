@@ -98,9 +98,9 @@ impl Collector<'_> {
         self.live.in_flight = self.shared.in_flight.load(Relaxed);
         self.live.events = self.shared.events.load(Relaxed);
         match observer.tick(&self.live)? {
-            Course::GoOn => {}
+            Course::Continue => {}
             Course::StopSending => self.shared.stop_sending(self.setup.cell.load.drain),
-            Course::CancelPoint => self.shared.abort(),
+            Course::Abort => self.shared.abort(),
         }
         Ok(())
     }

@@ -18,9 +18,9 @@ const BATCH_BYTES: usize = 4 << 20;
 /// Images are large and slow to generate, so the byte limits are multiplied by this for a workload with
 /// images.
 const IMAGE_BYTES_FACTOR: usize = 8;
-/// Unless the byte limit ends it first, a batch has between `FEWEST_JOBS` and `MOST_JOBS` jobs.
-const FEWEST_JOBS: usize = 16;
-const MOST_JOBS: usize = 512;
+/// Unless the byte limit ends it first, a batch has between `MIN_JOBS` and `MAX_JOBS` jobs.
+const MIN_JOBS: usize = 16;
+const MAX_JOBS: usize = 512;
 /// The jobs that first fill a closed loop's slots form one batch, up to this many bytes of first turns. Their
 /// later turns do not count, because they will all be in memory at once anyway.
 const OPENING_BYTES: usize = 32 << 20;
@@ -44,7 +44,7 @@ impl Feed {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let workload = setup.workload;
         let shard = setup.shard;
-        let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(FEWEST_JOBS, MOST_JOBS);
+        let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(MIN_JOBS, MAX_JOBS);
         let bytes_factor = if workload.has_images() { IMAGE_BYTES_FACTOR } else { 1 };
         // Sessions keep their contexts, so building all of them first uses no extra memory.
         let opening_bytes = if setup.cell.load.session_slots().is_some() {

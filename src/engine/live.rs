@@ -7,7 +7,7 @@ use crate::model::time::Nanos;
 /// The decision to stop early looks at this many of the latest requests.
 const RECENT: u32 = u64::BITS;
 /// At least this many recent requests must have failed. Otherwise the first failure could stop a cell.
-const FEWEST_FAILURES: u32 = 16;
+const MIN_FAILURES: u32 = 16;
 
 pub struct Live {
     /// The cell's start, on the monotonic clock.
@@ -86,7 +86,7 @@ impl Live {
     /// The latest failure, if two thirds of the recent requests have failed.
     pub fn mostly_failing(&self) -> Option<&Failure> {
         let failures = self.recent_failures.count_ones();
-        if failures < FEWEST_FAILURES || failures * 3 < self.recent * 2 {
+        if failures < MIN_FAILURES || failures * 3 < self.recent * 2 {
             return None;
         }
         self.latest_failure.as_ref()

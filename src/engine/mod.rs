@@ -48,7 +48,7 @@ const HEAD_START: Duration = Duration::from_millis(100);
 const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The message for a late cell shows one decimal, and must not say that the cell was 0.0 s late.
-const LEAST_LATENESS_SECONDS: f64 = 0.1;
+const MIN_LATENESS_SECONDS: f64 = 0.1;
 
 /// A cell's workers, and the queue on which they send finished requests.
 struct Workers<'scope> {
@@ -182,7 +182,7 @@ pub fn late(by: Nanos) -> Failure {
     let message = format!(
         "the client was {:.1} s late for its start time, so it sent nothing; give a later \
          --start-at or a longer --start-every, and check that the machines' clocks agree",
-        time::seconds(by).max(LEAST_LATENESS_SECONDS)
+        time::seconds(by).max(MIN_LATENESS_SECONDS)
     );
     Failure::new(FailureKind::Late, message)
 }

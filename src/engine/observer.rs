@@ -17,11 +17,11 @@ pub trait Observer {
 /// What an observer tells the cell to do next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Course {
-    GoOn,
+    Continue,
     /// Send no more requests. The requests in flight may finish within `--drain`.
     StopSending,
     /// Send no more requests, and cut off the requests in flight immediately.
-    CancelPoint,
+    Abort,
 }
 
 #[derive(Debug, PartialEq)]

@@ -161,7 +161,7 @@ impl SessionRunner {
         if is_complete {
             self.latest_input = reply.input_tokens.or(exchange.requested.input_tokens);
         }
-        if self.ticket.is_some() && !exchange.status.lets_a_session_go_on() {
+        if self.ticket.is_some() && !exchange.status.continues_session() {
             self.actions = Vec::new().into_iter();
             self.pending_actions = None;
         }

@@ -22,7 +22,7 @@ const PILE_UP_SECONDS: f64 = 16.0;
 const BURST_SECONDS: f64 = 0.25;
 
 /// The engine prepares for at most this many streams, however high the rate is.
-const MOST_EXPECTED_STREAMS: f64 = 8192.0;
+const MAX_EXPECTED_STREAMS: f64 = 8192.0;
 
 /// A trace is assumed to last at least this long, so that it has a finite rate even if all rows are due at
 /// once.
@@ -85,7 +85,7 @@ impl Setup<'_> {
     fn streams_after(&self, seconds: f64) -> usize {
         let most = self.most_streams();
         let Some(rate) = self.rate() else { return most };
-        let arrivals = (rate * seconds).ceil().min(MOST_EXPECTED_STREAMS);
+        let arrivals = (rate * seconds).ceil().min(MAX_EXPECTED_STREAMS);
         most.min(arrivals as usize)
     }
 

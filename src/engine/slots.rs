@@ -1,7 +1,7 @@
 //! What the sessions of a cell share: their synchronised start, and the thread that builds their requests.
 
 use super::setup::Setup;
-use crate::model::record::SessionSlots;
+use crate::model::record::SlotState;
 use crate::model::time::Nanos;
 use crate::sys::{clock, process};
 use crate::workload::session::{Action, LaterActions};
@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 /// Caches are warmed for this many slots at once, or for one in `SLOTS_PER_PRIMER` slots if that is more.
 /// Warming all slots at once could overflow the server's queue.
-const FEWEST_PRIMING: usize = 16;
+const MIN_PRIMING: usize = 16;
 const SLOTS_PER_PRIMER: usize = 16;
 
 /// A session's next actions, and the generator of the actions after them. None if the session has no more
@@ -59,7 +59,7 @@ impl Slots {
             if staggered > 0 { 0 } else { own(setup.cell.load.session_slots().unwrap_or(0)) };
         let slots = Self {
             orders,
-            priming: Semaphore::new((staggered / SLOTS_PER_PRIMER).max(FEWEST_PRIMING)),
+            priming: Semaphore::new((staggered / SLOTS_PER_PRIMER).max(MIN_PRIMING)),
             start: Semaphore::new(0),
             cold: AtomicU64::new(staggered as u64),
             filling: AtomicU64::new(together as u64),
@@ -104,13 +104,13 @@ impl Slots {
         self.start.close();
     }
 
-    pub fn state(&self) -> SessionSlots {
+    pub fn state(&self) -> SlotState {
         if self.has_run_out.load(Relaxed) {
-            SessionSlots::Emptying
+            SlotState::Emptying
         } else if self.filling.load(Relaxed) > 0 {
-            SessionSlots::Filling
+            SlotState::Filling
         } else {
-            SessionSlots::Steady
+            SlotState::Steady
         }
     }
 }

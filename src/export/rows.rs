@@ -58,7 +58,7 @@ fn portable(script: &Script, work: &Work) -> Template {
     template.common.stream = false;
     template.common.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
     // Data sets are always read in the chat format, whichever API they are sent to.
-    if template.api.converses() && *template.api != chat::API {
+    if template.api.has_conversations() && *template.api != chat::API {
         template.api = &chat::API;
         template.common.fields.insert(Field::IgnoreEos);
         // Chat's thinking field means nothing to the other APIs, so a replay gets `--thinking` instead.

@@ -6,7 +6,7 @@ use super::file::File;
 use super::formats::DATASETS;
 use super::mapping::Role;
 use super::object::{Field, Object};
-use super::row::{self, Reader, Row, RowPrompt, Turn, pictures, wrapper};
+use super::row::{self, Reader, Row, RowPrompt, Turn, images, wrapper};
 use super::rows::{self, Place, Wanted};
 use super::sources::FileSettings;
 use super::tally::Tally;
@@ -39,8 +39,8 @@ pub struct Dataset {
     pub has_token_ids: bool,
     /// Whether each row is a whole batch of texts.
     pub has_lists: bool,
-    pub has_pictures: bool,
-    pub image_folders: pictures::Folders,
+    pub has_images: bool,
+    pub image_folders: images::Folders,
     pub tally: Tally,
 }
 
@@ -58,7 +58,7 @@ impl Dataset {
             needs_names: work.field().is_some(),
         };
         let dataset = Self {
-            image_folders: pictures::Folders::new(&file.path, &files.image_dirs)?,
+            image_folders: images::Folders::new(&file.path, &files.image_dirs)?,
             ..Self::default()
         };
         let mut builder = Builder {
@@ -191,12 +191,12 @@ impl Builder<'_> {
         let dataset = &mut self.dataset;
         self.hash.update(&row.sent().map_err(|error| error.to_string())?);
         let mut image_bytes = 0;
-        for (length, start) in pictures::look_at(&mut row, &dataset.image_folders)? {
+        for (length, start) in images::look_at(&mut row, &dataset.image_folders)? {
             // Base64 has four bytes for every three.
             image_bytes += length / 3 * 4;
             self.hash.update(&length.to_le_bytes());
             self.hash.update(&start);
-            dataset.has_pictures = true;
+            dataset.has_images = true;
         }
         let is_list = matches!(row.prompt, RowPrompt::Batch(_));
         if std::mem::replace(&mut dataset.has_lists, is_list) != is_list && !dataset.rows.is_empty()

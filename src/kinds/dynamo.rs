@@ -9,7 +9,9 @@ pub const KIND: ServerKind = ServerKind {
     key: "dynamo",
     name: "Dynamo",
     // NVIDIA's other servers report the same owner. Dynamo's model list for Anthropic's API reports no owner.
-    is_it: |owner, pages| matches!(owner, "nvidia" | "") && pages.text("/metrics").contains(PREFIX),
+    matches: |owner, pages| {
+        matches!(owner, "nvidia" | "") && pages.text("/metrics").contains(PREFIX)
+    },
     describe,
     read_metrics,
     ..UNKNOWN

@@ -14,7 +14,7 @@ pub struct ServerKind {
     pub name: &'static str,
     pub settings: SettingNames<&'static str>,
     /// Whether a server is of this kind. `owner` is `owned_by` from `/v1/models`.
-    pub is_it: fn(owner: &str, &dyn Pages) -> bool,
+    pub matches: fn(owner: &str, &dyn Pages) -> bool,
     /// Adds what the server's own pages report, such as its version and its limits.
     pub describe: fn(&dyn Pages, &mut Identity),
     /// The optional fields worth trying. The server check drops any field that the server rejects.
@@ -63,7 +63,7 @@ pub(super) const UNKNOWN: ServerKind = ServerKind {
     key: Kind::UNKNOWN_KEY,
     name: Kind::UNKNOWN_NAME,
     settings: SettingNames::UNKNOWN,
-    is_it: |_, _| false,
+    matches: |_, _| false,
     describe: |_, _| {},
     fields: &[
         Field::IncludeUsage,

@@ -14,7 +14,7 @@ pub const KIND: ServerKind = ServerKind {
     key: "llama_cpp",
     name: "llama.cpp",
     settings: SettingNames::LLAMA_CPP,
-    is_it: |owner, _| owner == "llamacpp",
+    matches: |owner, _| owner == "llamacpp",
     describe,
     fields: &[
         Field::IncludeUsage,

@@ -32,7 +32,7 @@ static ALL: &[&ServerKind] = &[
 const OUT_OF_MEMORY: [&str; 2] = ["out of memory", "outofmemoryerror"];
 
 pub fn recognise(owner: &str, pages: &dyn Pages) -> &'static ServerKind {
-    ALL.iter().copied().find(|kind| (kind.is_it)(owner, pages)).unwrap_or(&UNKNOWN)
+    ALL.iter().copied().find(|kind| (kind.matches)(owner, pages)).unwrap_or(&UNKNOWN)
 }
 
 pub fn of(server: &Identity) -> &'static ServerKind {
@@ -57,7 +57,7 @@ pub fn read_sizes(log: &str) -> Sizes {
 }
 
 /// The log phrases, in lower case, that show that a server ran out of memory.
-pub fn signs_of_no_memory() -> impl Iterator<Item = &'static str> {
+pub fn out_of_memory_messages() -> impl Iterator<Item = &'static str> {
     OUT_OF_MEMORY.into_iter().chain(ALL.iter().flat_map(|kind| kind.out_of_memory).copied())
 }
 

@@ -8,7 +8,7 @@ pub const KIND: ServerKind = ServerKind {
     key: "ollama",
     name: "Ollama",
     settings: SettingNames::OLLAMA,
-    is_it: |owner, pages| owner == "library" && version(pages).is_some(),
+    matches: |owner, pages| owner == "library" && version(pages).is_some(),
     describe: |pages, server| server.version = version(pages),
     fields: &[Field::IncludeUsage, Field::Temperature, Field::ReasoningEffort],
     tokenize: None,

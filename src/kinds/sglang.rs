@@ -14,7 +14,7 @@ pub const KIND: ServerKind = ServerKind {
     key: "sglang",
     name: "SGLang",
     settings: SettingNames::SGLANG,
-    is_it: |owner, _| owner == "sglang",
+    matches: |owner, _| owner == "sglang",
     describe,
     fields: &[
         Field::IncludeUsage,

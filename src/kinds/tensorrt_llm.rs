@@ -9,7 +9,7 @@ pub const KIND: ServerKind = ServerKind {
     key: "tensor_rt_llm",
     name: "TensorRT-LLM",
     settings: SettingNames::TENSORRT_LLM,
-    is_it: |owner, _| owner == "tensorrt_llm",
+    matches: |owner, _| owner == "tensorrt_llm",
     describe: |pages, server| server.version = short_text(&pages.json("/version")["version"]),
     tokenize: None,
     // TensorRT-LLM's /metrics page is JSON, not Prometheus text.

@@ -12,7 +12,7 @@ pub const KIND: ServerKind = ServerKind {
     key: "vllm",
     name: "vLLM",
     settings: SettingNames::VLLM,
-    is_it: |owner, _| owner == "vllm",
+    matches: |owner, _| owner == "vllm",
     describe,
     fields: &[
         Field::IncludeUsage,
@@ -39,7 +39,7 @@ pub const KIND: ServerKind = ServerKind {
 pub const RUST_FRONT_END: ServerKind = ServerKind {
     key: "vllm_rust",
     name: "vLLM (Rust front end)",
-    is_it: |owner, _| owner == "vllm-frontend-rs",
+    matches: |owner, _| owner == "vllm-frontend-rs",
     ..KIND
 };
 

@@ -38,7 +38,7 @@ fn read_from(path: &Path, start: SeekFrom) -> String {
 pub fn says_out_of_memory(text: &str) -> bool {
     // vLLM also advises on what to do "if you are running out of memory".
     let is_advice = |line: &str| line.contains("if you are running out");
-    let has_sign = |line: &str| kinds::signs_of_no_memory().any(|words| line.contains(words));
+    let has_sign = |line: &str| kinds::out_of_memory_messages().any(|words| line.contains(words));
     text.to_lowercase().lines().any(|line| has_sign(line) && !is_advice(line))
 }
 

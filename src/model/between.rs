@@ -6,7 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A larger number of turns is rejected as a typing mistake.
-pub const MOST_TURNS: u32 = 1000;
+pub const MAX_TURNS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Between<T> {
@@ -55,8 +55,8 @@ impl FromStr for Turns {
 
     fn from_str(text: &str) -> Result<Self, String> {
         Self::parse(text, |end| match end.trim().parse() {
-            Ok(turns @ 1..=MOST_TURNS) => Ok(turns),
-            _ => Err(format!("write a number from 1 to {MOST_TURNS}, or a range such as 5..40")),
+            Ok(turns @ 1..=MAX_TURNS) => Ok(turns),
+            _ => Err(format!("write a number from 1 to {MAX_TURNS}, or a range such as 5..40")),
         })
     }
 }

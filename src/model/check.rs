@@ -45,7 +45,7 @@ pub struct Trial {
 
 impl Check {
     /// The first failed check, or the first check if none failed. `checks` must not be empty.
-    pub fn most_telling(checks: &[Self]) -> &Self {
+    pub fn most_relevant(checks: &[Self]) -> &Self {
         checks.iter().find(|check| !check.ok).unwrap_or(&checks[0])
     }
 }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 /// The most tokens in a prompt or a reply.
-pub const MOST_TOKENS: u32 = 4 << 20;
+pub const MAX_TOKENS: u32 = 4 << 20;
 
 /// The maximum size of one request, in bytes. Several requests are built in advance, and each request is in
 /// memory in a few copies.
@@ -166,7 +166,7 @@ saved_as_text!(Length, Portion);
 
 /// Parses a number of tokens. The suffix `k` means 1,024, and `m` means 1,048,576.
 pub fn tokens(text: &str) -> Result<u32, String> {
-    tokens_up_to(text, MOST_TOKENS)
+    tokens_up_to(text, MAX_TOKENS)
 }
 
 /// Parses a number of tokens like [`tokens`], with the maximum `most`. `most` must be a multiple of

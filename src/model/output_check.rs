@@ -2,7 +2,7 @@
 
 use super::work::Work;
 use crate::stats::policy::{
-    BACKGROUND_EVERY, BRIEF_SHARE, CORRUPT_SHARE, LEAST_PROBING_SECONDS, LONGEST_PROBE,
+    BACKGROUND_EVERY, BRIEF_SHARE, CORRUPT_SHARE, LONGEST_PROBE, MIN_PROBING_SECONDS,
     SHORTEST_PROBE, THOROUGH_PROBES, VERDICT_PATIENCE_SECONDS,
 };
 use serde::{Deserialize, Serialize};
@@ -130,7 +130,7 @@ impl CheckLoad {
             probes: THOROUGH_PROBES,
             reply_tokens: Self::longest_reply(work),
             prompts: super::outputs::PROMPTS,
-            seconds: curve_seconds.max(LEAST_PROBING_SECONDS),
+            seconds: curve_seconds.max(MIN_PROBING_SECONDS),
             fewest_probes: (streams / 2).clamp(Language::ALL.len() as u32, THOROUGH_PROBES),
         };
         match depth {
@@ -202,7 +202,7 @@ impl CheckLoad {
     pub fn steps(self) -> [f64; 2] {
         let slots = f64::from(self.streams - self.streams / BACKGROUND_EVERY);
         let for_probes = f64::from(self.reply_tokens) * (f64::from(self.probes) / slots).max(1.0);
-        let for_prompts = f64::from(self.prompts * super::outputs::MOST_TOKENS) / slots;
+        let for_prompts = f64::from(self.prompts * super::outputs::MAX_TOKENS) / slots;
         [for_probes, if self.depth == Depth::Thorough { 2.0 * for_prompts } else { for_prompts }]
     }
 }

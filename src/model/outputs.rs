@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const PROMPTS: u32 = 24;
 
 /// The output token limit of each reply.
-pub const MOST_TOKENS: u32 = 64;
+pub const MAX_TOKENS: u32 = 64;
 
 /// One prompt, and the server's replies to it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct SavedPrompt {
     pub prompt_end: String,
     /// The reply to a plain request, which has no option that could change how the server generates the
     /// reply.
-    pub reply: Option<Said>,
+    pub reply: Option<GreedyReply>,
     /// The reply to a second request, with log-probabilities. Only the first cell of a workload has a
     /// reference.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +32,7 @@ pub struct SavedPrompt {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Said {
+pub struct GreedyReply {
     /// The reply's reasoning, content and tool calls, concatenated.
     pub text: String,
     /// True if the token limit ended the reply, and false if the model ended it.

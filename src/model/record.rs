@@ -41,7 +41,7 @@ pub enum Status {
 
 impl Status {
     /// Whether a later turn can follow the request. A user who cancels a reply still asks the next question.
-    pub fn lets_a_session_go_on(self) -> bool {
+    pub fn continues_session(self) -> bool {
         matches!(self, Self::Ok | Self::Cancelled)
     }
 }
@@ -127,7 +127,7 @@ impl Record {
 
     /// Whether the request is the last request of its job.
     pub fn ends_its_job(&self) -> bool {
-        !self.status.lets_a_session_go_on()
+        !self.status.continues_session()
             || self.turn >= self.requested.turns
             || self.requested.slot_state.is_some()
     }
@@ -137,7 +137,7 @@ impl Record {
     /// In a closed loop, the pattern of waits repeats with each turnover of the slots. If less than one
     /// turnover was measured, the cool-down requests that complete the turnover contribute their first
     /// tokens.
-    pub fn lends_its_first_token(&self, load: &Load) -> bool {
+    pub fn counts_for_ttft(&self, load: &Load) -> bool {
         self.phase == Phase::Cooldown
             && load.closed_slots().is_some_and(|slots| self.index < slots.into())
     }
@@ -194,7 +194,7 @@ pub struct Requested {
     /// In a closed loop of sessions, the state of the slots when the request was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "lanes")]
-    pub slot_state: Option<SessionSlots>,
+    pub slot_state: Option<SlotState>,
     /// The index of the agent session in its workload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_number: Option<u64>,
@@ -236,7 +236,7 @@ impl Requested {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum SessionSlots {
+pub enum SlotState {
     /// The sessions all started together, so their contexts are still shorter than in the steady state.
     Filling,
     Steady,

@@ -3,7 +3,7 @@
 /// The maximum length of the repeated text in a long loop, in bytes.
 const LONGEST_PERIOD: usize = 600;
 /// A long loop repeats its text at least this many times.
-const FEWEST_REPEATS: usize = 4;
+const MIN_REPEATS: usize = 4;
 /// A long loop is at least this many bytes long in total.
 const SHORTEST_LOOP: usize = 240;
 
@@ -19,7 +19,7 @@ const SHORTEST_END: usize = 128;
 /// Whether the text ends in a loop of any length.
 pub fn loops(text: &str) -> bool {
     let is_long_loop =
-        |period| ends_in_loop(text, period, (period * FEWEST_REPEATS).max(SHORTEST_LOOP));
+        |period| ends_in_loop(text, period, (period * MIN_REPEATS).max(SHORTEST_LOOP));
     has_short_loop(text) || (1..=LONGEST_PERIOD).any(is_long_loop)
 }
 

@@ -6,10 +6,10 @@ use itertools::Itertools;
 pub const HIDDEN_TEXT: &str = "[request text]";
 
 /// A time of at least this many milliseconds would round to 1,000 ms, so it is shown in seconds.
-const LEAST_MS_FOR_SECONDS: f64 = 999.5;
+const MIN_MS_FOR_SECONDS: f64 = 999.5;
 /// A group of times stays in milliseconds if one time is below this value, because that time would have only
 /// one significant digit in seconds.
-const LEAST_MS_BESIDE_SECONDS: f64 = 10.0;
+const MIN_MS_BESIDE_SECONDS: f64 = 10.0;
 
 /// Shortens the text to at most `characters` characters. The cut is between words, so a secret that the
 /// server quotes is either kept whole, and can be recognised, or removed completely.
@@ -77,8 +77,8 @@ pub fn percent(share: f64) -> String {
 
 /// Times in milliseconds, in one unit: `83.0 / 90.1 ms`.
 pub fn times(ms: &[f64]) -> String {
-    let in_seconds = ms.iter().any(|&ms| ms >= LEAST_MS_FOR_SECONDS)
-        && ms.iter().all(|&ms| ms >= LEAST_MS_BESIDE_SECONDS);
+    let in_seconds = ms.iter().any(|&ms| ms >= MIN_MS_FOR_SECONDS)
+        && ms.iter().all(|&ms| ms >= MIN_MS_BESIDE_SECONDS);
     if in_seconds {
         format!("{} s", ms.iter().map(|ms| number(ms / 1e3)).join(" / "))
     } else {

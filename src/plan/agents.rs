@@ -84,7 +84,10 @@ impl Origin {
             );
             return Ok(());
         }
-        require!(target.api.converses(), "agent sessions need the chat template; use --api chat");
+        require!(
+            target.api.has_conversations(),
+            "agent sessions need the chat template; use --api chat"
+        );
         require!(
             self == Self::Preset || work.turns.is_some(),
             "--history applies to the later turns of a session; give --turns, such as 5..40"

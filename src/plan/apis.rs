@@ -32,7 +32,7 @@ pub fn check(settings: &Settings, agents: Option<Origin>, target: &Target) -> Re
             || (api.fields.contains(&Field::ContinuousUsageStats) && target.stream),
         "--event-counts needs a stream under --api chat or completions; remove the flag"
     );
-    if api.converses() {
+    if api.has_conversations() {
         require!(!work.token_ids, "--token-ids needs --api completions");
     } else {
         require!(
@@ -94,7 +94,7 @@ fn check_images(settings: &Settings, api: &Api) -> Result<()> {
         ([], _) => "--image-size",
         _ => "--images",
     };
-    require!(api.converses(), "{flag}: --api {} takes no images; use --api chat", api.name);
+    require!(api.has_conversations(), "{flag}: --api {} takes no images; use --api chat", api.name);
     require!(
         files.trace.is_empty(),
         "{flag} would change the lengths that the trace records; remove it"

@@ -105,8 +105,11 @@ impl Plan {
             scenarios.push(Scenario::new(arm, &mut secrets)?);
         }
         select(&mut scenarios, only)?;
-        let cells: usize =
-            scenarios.iter().filter(|scenario| scenario.is_selected).map(Scenario::turns).sum();
+        let cells: usize = scenarios
+            .iter()
+            .filter(|scenario| scenario.is_selected)
+            .map(Scenario::cell_count)
+            .sum();
         require!(
             (1..=MAX_CELLS).contains(&cells),
             "there are {cells} cells to run, but the number must be from 1 to {MAX_CELLS}; \
@@ -263,7 +266,7 @@ impl Scenario {
     }
 
     /// The number of cells that each of the scenario's servers runs, including repeats.
-    pub fn turns(&self) -> usize {
+    pub fn cell_count(&self) -> usize {
         self.cells.len() * self.repeats as usize
     }
 

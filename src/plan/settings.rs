@@ -14,7 +14,7 @@ use crate::model::server::HttpVersion;
 use crate::model::span::Span;
 use crate::model::work::Cache;
 use crate::protocol::api::Api;
-use crate::transport::MOST_STREAMS_PER_CONNECTION;
+use crate::transport::MAX_STREAMS_PER_CONNECTION;
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 use encoding_rs::Encoding;
@@ -103,7 +103,7 @@ pub struct TargetSettings {
 
     /// With --http 2, send up to this many streams on one connection. Token times become less exact
     #[arg(long, value_name = "STREAMS", default_value_t = 1)]
-    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_STREAMS_PER_CONNECTION)))]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS_PER_CONNECTION)))]
     pub multiplex: u32,
 
     /// Trust the certificate authorities in this file, and not the system's authorities

@@ -63,7 +63,7 @@ impl ShardSettings {
             "--check-outputs sends requests between cells, and --start-at leaves no time for \
              them; check the outputs in a separate run"
         );
-        let cell_count: usize = plan.selected().map(Scenario::turns).sum();
+        let cell_count: usize = plan.selected().map(Scenario::cell_count).sum();
         if cell_count > 1 {
             self.check_interval(plan, cell_count)?;
         }

@@ -1,6 +1,6 @@
 //! The settings that all requests of a cell share, and the helpers that every API uses to write them.
 
-use super::spec::{Options, Salt, says_something};
+use super::spec::{Options, Salt, has_an_effect};
 use crate::model::field::{Field, Fields};
 use crate::model::work::Generation;
 use serde_json::{Map, Value};
@@ -44,7 +44,7 @@ pub fn add_salt(body: &mut Value, salt: &Salt) {
 /// Adds the request's settings that have the same name in every API. They override the cell's settings.
 pub fn add_untyped(body: &mut Value, options: &Options) {
     let mut untyped = options.rest.clone();
-    untyped.retain(|_, value| says_something(value));
+    untyped.retain(|_, value| has_an_effect(value));
     overlay(body, &untyped);
 }
 

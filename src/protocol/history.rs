@@ -2,7 +2,7 @@
 
 use super::api::MessageFormat;
 use super::spec::{Message, RequestSpec, Salt};
-use super::template::{Template, encode, snug};
+use super::template::{Template, encode, exact_copy};
 use bytes::Bytes;
 use serde_json::Value;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub struct Envelope {
 }
 
 /// Encoded items of the message list. A comma comes before each item.
-pub struct Said(Bytes);
+pub struct EncodedMessages(Bytes);
 
 /// The pieces of a body: the envelope's head, the encoded messages, and the envelope's tail.
 pub struct History(Arc<Vec<Bytes>>);
@@ -43,19 +43,19 @@ impl History {
         }
         tail.push(b'}');
         let items = list.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let envelope = Envelope { head: snug(&head), tail: snug(&tail) };
+        let envelope = Envelope { head: exact_copy(&head), tail: exact_copy(&tail) };
         let mut history = Self(Arc::new(vec![envelope.head.clone(), envelope.tail.clone()]));
-        history.add([Said::of_items(items)], envelope);
+        history.add([EncodedMessages::of_items(items)], envelope);
         history
     }
 
     /// Appends messages and replaces the envelope. The previous request has released the pieces by now, so
     /// they are not copied.
-    pub fn add(&mut self, said: impl IntoIterator<Item = Said>, envelope: Envelope) {
+    pub fn add(&mut self, said: impl IntoIterator<Item = EncodedMessages>, envelope: Envelope) {
         let pieces = Arc::make_mut(&mut self.0);
         pieces.pop();
         pieces[0] = envelope.head;
-        for Said(mut items) in said.into_iter().filter(|said| said.bytes() > 0) {
+        for EncodedMessages(mut items) in said.into_iter().filter(|said| said.bytes() > 0) {
             let is_first = pieces.len() == 1;
             pieces.push(if is_first { items.split_off(",".len()) } else { items });
         }
@@ -90,7 +90,7 @@ impl Envelope {
     }
 }
 
-impl Said {
+impl EncodedMessages {
     /// Encodes messages that start with a reply or follow a reply.
     pub fn new(template: &Template, salt: &Salt, messages: &[Message]) -> Self {
         Self::of_items(&(message_format(template).items)(&template.common, salt, messages))
@@ -102,7 +102,7 @@ impl Said {
             encoded.push(b',');
             encode(&mut encoded, item);
         }
-        Self(snug(&encoded))
+        Self(exact_copy(&encoded))
     }
 
     pub fn bytes(&self) -> usize {

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The most values that may change between events. llama.cpp's events have this many with speculative
 /// decoding.
-const MOST_HOLES: usize = 8;
+const MAX_HOLES: usize = 8;
 
 /// The type of value in a hole. A hole is a position where events differ.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +60,7 @@ struct Hole {
 #[derive(Clone, Copy)]
 pub struct Pattern {
     hash: u64,
-    holes: [Hole; MOST_HOLES],
+    holes: [Hole; MAX_HOLES],
     count: u8,
     channel: Channel,
 }
@@ -94,7 +94,7 @@ impl Pattern {
             .chain(changing_values(json, end..json.len()));
 
         let unused = Hole { after: 0, filling: Filling::Text };
-        let mut pattern = Self { hash: 0, holes: [unused; MOST_HOLES], count: 0, channel };
+        let mut pattern = Self { hash: 0, holes: [unused; MAX_HOLES], count: 0, channel };
         let mut previous_end = 0;
         for (range, filling) in holes {
             let fixed = json.get(previous_end..range.start)?;

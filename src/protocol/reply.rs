@@ -25,15 +25,15 @@ use xxhash_rust::xxh3::Xxh3;
 
 /// A reply with more events or more bytes of text than these limits is runaway output. The reply fails so
 /// that it cannot exhaust the client's memory.
-const MOST_EVENTS: usize = 1 << 21;
+const MAX_EVENTS: usize = 1 << 21;
 const LARGEST_TEXT: usize = 64 << 20;
 
 /// The most bytes that are kept, for display, of an error body or of a body that is not an event stream.
 const LARGEST_ERROR: usize = 64 << 10;
 
-/// Memory is reserved for this many tokens if a reply has no limit, and never for more than `MOST_RESERVED`.
+/// Memory is reserved for this many tokens if a reply has no limit, and never for more than `MAX_RESERVED`.
 const USUAL_TOKENS: u32 = 1024;
-const MOST_RESERVED: u32 = 1 << 17;
+const MAX_RESERVED: u32 = 1 << 17;
 /// A server may send one or two more events than tokens.
 const SPARE_EVENTS: usize = 2;
 /// How many characters of an unreadable event are quoted in the failure message.
@@ -125,7 +125,7 @@ pub struct Reply {
 impl Reply {
     /// Reserves memory for a reply of up to `tokens` tokens.
     pub fn new(api: &'static Api, tokens: Option<u32>) -> Self {
-        let tokens = tokens.unwrap_or(USUAL_TOKENS).min(MOST_RESERVED) as usize + SPARE_EVENTS;
+        let tokens = tokens.unwrap_or(USUAL_TOKENS).min(MAX_RESERVED) as usize + SPARE_EVENTS;
         Self {
             api,
             status: 0,
@@ -421,11 +421,11 @@ impl Reply {
 
     fn add_event(&mut self, at: Nanos, count: u32) {
         self.events.push(TokenEvent { at, count, content_end: self.content.len() as u32 });
-        if self.events.len() > MOST_EVENTS || self.text_bytes() > LARGEST_TEXT {
+        if self.events.len() > MAX_EVENTS || self.text_bytes() > LARGEST_TEXT {
             self.fail(
                 FailureKind::TooLarge,
                 format!(
-                    "the reply has over {MOST_EVENTS} events or {} MiB of text",
+                    "the reply has over {MAX_EVENTS} events or {} MiB of text",
                     LARGEST_TEXT >> 20
                 ),
             );

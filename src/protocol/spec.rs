@@ -283,7 +283,7 @@ impl Role {
 
 /// Whether a member of a `rest` has any effect. Files often contain empty lists, or state the default format
 /// explicitly.
-pub fn says_something(json: &Value) -> bool {
+pub fn has_an_effect(json: &Value) -> bool {
     !json.is_null() && *json != json!([]) && *json != json!({ "type": "text" })
 }
 

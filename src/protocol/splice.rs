@@ -1,7 +1,7 @@
 //! A body whose prompt is one text, assembled from pieces that are encoded only once.
 
 use super::spec::{Prompt, RequestSpec};
-use super::template::{Template, encode, snug};
+use super::template::{Template, encode, exact_copy};
 use bytes::Bytes;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub const GAP: &str = "{{the pieces of the prompt}}";
 pub fn piece(text: &str) -> Bytes {
     let mut quoted = Vec::new();
     encode(&mut quoted, &text);
-    snug(&quoted[1..quoted.len() - 1])
+    exact_copy(&quoted[1..quoted.len() - 1])
 }
 
 /// Builds a body. `around` is the whole prompt, with a [`GAP`] where the pieces go.

@@ -60,7 +60,7 @@ impl Template {
     pub fn body(&self, spec: &RequestSpec) -> Bytes {
         let mut body = Vec::new();
         encode(&mut body, &self.json(spec));
-        snug(&body)
+        exact_copy(&body)
     }
 
     /// What the request requires of its reply. None for an API that generates no text.
@@ -91,6 +91,6 @@ pub(super) fn encode(out: &mut Vec<u8>, value: &impl Serialize) {
 
 /// Copies bytes into a buffer of exactly their size. A buffer that has grown may be half empty, and hundreds
 /// of long bodies are kept at once.
-pub(super) fn snug(bytes: &[u8]) -> Bytes {
+pub(super) fn exact_copy(bytes: &[u8]) -> Bytes {
     Bytes::copy_from_slice(bytes)
 }

@@ -11,13 +11,13 @@ use std::collections::HashMap;
 
 /// A reply with no text that reaches a limit of at least this many tokens is invalid. With a lower limit, the
 /// reply could be markup that was cut short.
-const FEWEST_TOKENS_FOR_TEXT: u32 = 16;
+const MIN_TOKENS_FOR_TEXT: u32 = 16;
 
 /// An answer of up to this many characters may repeat itself, if it ends before the limit.
 const LONGEST_REPEATING_ANSWER: usize = 32;
 
 /// Compiled schemas are kept for reuse, up to this many.
-const MOST_SCHEMAS: usize = 1024;
+const MAX_SCHEMAS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReplyValidity {
@@ -119,7 +119,7 @@ impl Validator {
     }
 
     fn matches(&mut self, json: &Value, schema: &Value) -> bool {
-        if self.schemas.len() >= MOST_SCHEMAS {
+        if self.schemas.len() >= MAX_SCHEMAS {
             self.schemas.clear();
         }
         // Servers do not enforce formats such as `email`.
@@ -144,7 +144,7 @@ fn is_empty(reply: &Reply, required: &Requirements, was_stopped: bool) -> bool {
     // A forced reply may be all end-of-text tokens, and a hosted model may hide its reasoning.
     !required.is_forced
         && !reply.may_hide_reasoning()
-        && reply.output_tokens >= Some(FEWEST_TOKENS_FOR_TEXT)
+        && reply.output_tokens >= Some(MIN_TOKENS_FOR_TEXT)
 }
 
 /// Whether the reply is stuck in a loop. A model that is forced past its natural end often loops, so a forced

@@ -11,7 +11,7 @@ use crate::store::Folder;
 use itertools::Itertools;
 
 /// More models than this are counted, and not named.
-const MOST_NAMED: usize = 2;
+const MAX_NAMED: usize = 2;
 
 pub struct Name {
     pub title: String,
@@ -26,7 +26,7 @@ impl Name {
         let models: Vec<&str> = cells.iter().filter_map(CellResult::model).unique().collect();
         let subject = match models.len() {
             0 => "A server".to_owned(),
-            1..=MOST_NAMED => models.join(" and "),
+            1..=MAX_NAMED => models.join(" and "),
             more => counted(more as u64, "model"),
         };
         let checked = || {

@@ -16,8 +16,8 @@ use unicode_width::UnicodeWidthStr;
 /// The output fits one screen, together with the line that names the report. After a long table it fits two screens.
 const SCREEN_LINES: usize = 25;
 /// Further rows are left to the report.
-const MOST_ROWS: usize = 30;
-const MOST_NEXT_STEPS: usize = 2;
+const MAX_ROWS: usize = 30;
+const MAX_NEXT_STEPS: usize = 2;
 const NEXT: &str = "Next";
 
 /// The parts of the text below the result, in the order in which they share the screen.
@@ -95,9 +95,9 @@ pub fn table(table: &Table) -> String {
     let Some((header, rows)) = lines.split_first() else { return String::new() };
     let mut text = table.caption.as_deref().map(paragraph).unwrap_or_default();
     text += &format!("{}\n", style(header).bold());
-    text.extend(rows.iter().take(MOST_ROWS).map(|row| format!("{row}\n")));
-    if rows.len() > MOST_ROWS {
-        text += &paragraph(&run::more_rows(rows.len() - MOST_ROWS));
+    text.extend(rows.iter().take(MAX_ROWS).map(|row| format!("{row}\n")));
+    if rows.len() > MAX_ROWS {
+        text += &paragraph(&run::more_rows(rows.len() - MAX_ROWS));
     }
     text + &table.footnote.as_deref().map(paragraph).unwrap_or_default()
 }
@@ -106,7 +106,7 @@ pub fn table(table: &Table) -> String {
 pub fn conclusion(result: &Statement, findings: &[Statement]) -> String {
     let advice =
         [result].into_iter().chain(findings).filter_map(|statement| statement.advice.as_deref());
-    let steps = advice.unique().take(MOST_NEXT_STEPS).map(|advice| (NEXT, advice));
+    let steps = advice.unique().take(MAX_NEXT_STEPS).map(|advice| (NEXT, advice));
     let rows = findings
         .iter()
         .map(|finding| (finding.topic.as_str(), finding.text.as_str()))

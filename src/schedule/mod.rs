@@ -11,7 +11,7 @@ use crate::model::record::Phase;
 use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos};
 use crate::stats::policy::{
-    FEWEST_BLOCKS, FEWEST_REQUESTS, FIRST_STRETCH, FIRST_STRETCH_SECONDS, SETTLING_TURNOVERS,
+    FIRST_STRETCH, FIRST_STRETCH_SECONDS, MIN_BLOCKS, MIN_REQUESTS, SETTLING_TURNOVERS,
     WARMUP_SECONDS,
 };
 use arrivals::Arrivals;
@@ -207,9 +207,8 @@ impl Schedule {
         let mut gaps = to_the_end.map_or(u64::MAX, |gaps| gaps.saturating_sub(self.measured - 1));
         if self.load.margin_of_error().is_some() {
             let latency = time::seconds(self.evidence.first_latency.unwrap_or(0));
-            let sampled =
-                gaps_in(FIRST_STRETCH_SECONDS).clamp(FEWEST_REQUESTS - 1, FIRST_STRETCH - 1);
-            let first = sampled.max(gaps_in((SETTLING_TURNOVERS + FEWEST_BLOCKS as f64) * latency));
+            let sampled = gaps_in(FIRST_STRETCH_SECONDS).clamp(MIN_REQUESTS - 1, FIRST_STRETCH - 1);
+            let first = sampled.max(gaps_in((SETTLING_TURNOVERS + MIN_BLOCKS as f64) * latency));
             let rest_of_first = first.saturating_sub(self.measured - 1);
             // Each later stretch is as long as all earlier stretches together, so that most of a cell can
             // have bursts of any length.

@@ -6,7 +6,7 @@ use crate::model::cell::Cell;
 use crate::model::load::Load;
 use crate::model::time::{Nanos, SECOND};
 use crate::stats::policy::{
-    FEWEST_IDLE_SENDS, SETTLING_TURNOVERS, SLOTS_PER_IDLE_SEND, STUCK_SECONDS,
+    MIN_IDLE_SENDS, SETTLING_TURNOVERS, SLOTS_PER_IDLE_SEND, STUCK_SECONDS,
 };
 
 /// The progress of the requests so far. Later turns of conversations are not counted.
@@ -56,7 +56,7 @@ impl Settling {
             self.least_waiting = waiting;
             self.sent_by_then = sent;
         }
-        let idle_sends = (slots / SLOTS_PER_IDLE_SEND).max(FEWEST_IDLE_SENDS);
+        let idle_sends = (slots / SLOTS_PER_IDLE_SEND).max(MIN_IDLE_SENDS);
         let has_no_backlog = waiting == 0 || sent >= self.sent_by_then + idle_sends;
         has_no_backlog && evidence.ended >= self.must_end
     }

@@ -241,7 +241,7 @@ impl Examiner<'_> {
     }
 
     fn try_prompt(&mut self, prompt: &str) -> Result<Trial, Refusal> {
-        let salt = cache::salt(cache::one_by_one(&self.check.fields), "check");
+        let salt = cache::salt(cache::between_requests(&self.check.fields), "check");
         let spec = RequestSpec {
             forced: true,
             salt,

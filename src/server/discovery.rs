@@ -11,7 +11,7 @@ use std::time::Duration;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A gateway may list thousands of models. An error message can suggest only this many.
-const MOST_MODELS: usize = 100;
+const MAX_MODELS: usize = 100;
 
 /// The JSON pointers to a model's context length in the model lists of vLLM, llama.cpp and Dynamo. A value of
 /// 0 means that the length is unknown.
@@ -59,7 +59,7 @@ pub fn identify(
         models: entries
             .iter()
             .filter_map(|entry| short_text(&entry["id"]))
-            .take(MOST_MODELS)
+            .take(MAX_MODELS)
             .collect(),
         all_models: entries
             .iter()

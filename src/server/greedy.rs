@@ -76,7 +76,7 @@ impl<'a> Greedy<'a> {
         };
         let mut template = self.template.clone();
         template.common.stream = false;
-        if let Value::Object(members) = (logprobs.spec)(ALTERNATIVES) {
+        if let Value::Object(members) = (logprobs.request_fields)(ALTERNATIVES) {
             template.extra.extend(members);
         }
         let reply = self.send_with(client, &template, spec, limit)?;

@@ -25,8 +25,10 @@ pub fn measure(
     // Use a fresh seed, so that no earlier run has left these images in the server's caches.
     let mut random = Random::new(random::fresh(), "images", 0);
     let send = |prompt| {
-        let salt =
-            cache::salt(cache::one_by_one(&template.common.fields), &random::fresh().to_string());
+        let salt = cache::salt(
+            cache::between_requests(&template.common.fields),
+            &random::fresh().to_string(),
+        );
         let spec = RequestSpec { salt, ..RequestSpec::new(prompt) };
         brief::send(client, target, template, spec, 1).map_err(|refusal| refusal.failure)
     };

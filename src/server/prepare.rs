@@ -69,7 +69,7 @@ impl CheckedServer<'_> {
             let class = match self.models(work, &cell.work, inputs, &subject, progress) {
                 Ok((models, notice)) => {
                     let class = Class::new(&alone, inputs, models, &salt)?.with_notice(notice);
-                    class.objection().map_or(Ok(class), |reason| Err(skipped(reason)))
+                    class.why_unsendable().map_or(Ok(class), |reason| Err(skipped(reason)))
                 }
                 Err(obstacle) => Err(obstacle),
             };

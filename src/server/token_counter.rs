@@ -52,7 +52,8 @@ impl TokenCounter for ServerTokenCounter<'_> {
     }
 
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {
-        let salt = cache::salt(cache::one_by_one(&self.template.common.fields), "calibration");
+        let salt =
+            cache::salt(cache::between_requests(&self.template.common.fields), "calibration");
         let spec = RequestSpec { salt, ..RequestSpec::new(prompt) };
         match brief::send(self.client, self.target, self.template, spec, 1) {
             Ok(answer) => {

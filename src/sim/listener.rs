@@ -30,7 +30,7 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     // Connections inherit this option, so a request that arrives before its accept also gets a timestamp.
-    crate::sys::stamp::enable(std::os::fd::AsFd::as_fd(&socket));
+    crate::sys::timestamp::enable(std::os::fd::AsFd::as_fd(&socket));
     socket.bind(address)?;
     socket.listen(4096)
 }

@@ -11,7 +11,7 @@ const LONGEST_TOKEN: usize = 10;
 const VOCABULARY: u64 = 50_000;
 /// An image has one token for each square of this many pixels per side, as in Qwen's models.
 const PATCH: usize = 32;
-const MOST_TOKENS_OF_AN_IMAGE: usize = 16_384;
+const MAX_TOKENS_OF_AN_IMAGE: usize = 16_384;
 /// The token count of an image whose size cannot be read. The simulator never fetches an image's URL.
 const TOKENS_OF_AN_UNREAD_IMAGE: usize = 256;
 
@@ -57,7 +57,7 @@ fn of_image(image: &str) -> impl Iterator<Item = u32> + use<> {
         Ok(size) => size.width.div_ceil(PATCH).saturating_mul(size.height.div_ceil(PATCH)),
         Err(_) => TOKENS_OF_AN_UNREAD_IMAGE,
     };
-    std::iter::repeat_n(xxh3_64(image.as_bytes()) as u32, count.min(MOST_TOKENS_OF_AN_IMAGE))
+    std::iter::repeat_n(xxh3_64(image.as_bytes()) as u32, count.min(MAX_TOKENS_OF_AN_IMAGE))
 }
 
 /// A chain of hashes over the prompt's whole blocks, starting from the cache salt.

@@ -2,7 +2,7 @@
 
 use super::estimate::{Mean, Risk, overlap_factor};
 use super::is_at_most;
-use super::policy::FEWEST_BLOCKS;
+use super::policy::MIN_BLOCKS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
@@ -36,7 +36,7 @@ pub fn is_a_change(difference: Mean, smallest: f64) -> bool {
 /// The step or the trend that best fits the logarithms in `blocks`. None unless the change is more than
 /// `smallest`. `turnover` is the number of consecutive blocks that are correlated.
 pub fn find(blocks: &[f64], turnover: f64, smallest: f64) -> Option<Change> {
-    if blocks.len() < FEWEST_BLOCKS {
+    if blocks.len() < MIN_BLOCKS {
         return None;
     }
     let shapes = (1..blocks.len()).map(Shape::Step).chain([Shape::Trend]);

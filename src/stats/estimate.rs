@@ -3,7 +3,7 @@
 //! The latencies of requests in one engine batch are correlated, so a single request is never a sampling
 //! unit. The units are consecutive blocks of a cell, or the cell's repeats.
 
-use super::policy::{CONFIDENCE, ERROR_SHARE_OF_A_LOOK, FEWEST_BLOCKS};
+use super::policy::{CONFIDENCE, ERROR_SHARE_OF_A_LOOK, MIN_BLOCKS};
 use distrs::{Normal, StudentsT};
 use serde::Serialize;
 
@@ -93,8 +93,8 @@ impl Mean {
     pub fn of_blocks(blocks: &[f64], turnover: f64) -> Option<Self> {
         let mean = Self::of(blocks)?;
         let count = blocks.len() as f64;
-        let independent_blocks = (count / turnover).max(FEWEST_BLOCKS as f64).min(count);
-        let error = mean.error.filter(|_| blocks.len() >= FEWEST_BLOCKS).map(|error| Variance {
+        let independent_blocks = (count / turnover).max(MIN_BLOCKS as f64).min(count);
+        let error = mean.error.filter(|_| blocks.len() >= MIN_BLOCKS).map(|error| Variance {
             value: error.value * overlap_factor(count, turnover),
             freedom: independent_blocks - 1.0,
         });

@@ -15,7 +15,7 @@ pub const TOLERANCE: f64 = 0.03;
 
 /// A load is served if at most this share of its requests fails. A product decision, which matches the
 /// default percentile of an SLO.
-pub const MOST_FAILURES: f64 = 0.01;
+pub const MAX_FAILURES: f64 = 0.01;
 
 /// A level is corrupt if more than this share of its replies is invalid. The output check is sized to detect
 /// this share of corrupt replies. A product decision, which allows for a weak model's own mistakes.
@@ -27,7 +27,7 @@ pub const SMALLEST_CHANGE: f64 = 0.05;
 
 /// The minimum margin of error, as a share. Equal requests settle into an order by chance. That order changes
 /// their throughput by about this share, and lasts for the whole cell.
-pub const LEAST_MARGIN: f64 = 0.005;
+pub const MIN_MARGIN: f64 = 0.005;
 
 /// Latencies that differ by fewer seconds than this are equal. `inferload calibrate` accepts a client
 /// whose p99 TTFT error is this large.
@@ -37,15 +37,15 @@ pub const RESOLUTION: f64 = 1e-3;
 
 /// A cell is cut into at most this many blocks. More blocks narrow an interval very little, and short blocks
 /// are not independent (Schmeiser, "Batch size effects in the analysis of simulation output", 1982).
-pub const MOST_BLOCKS: usize = 10;
+pub const MAX_BLOCKS: usize = 10;
 
 /// An interval needs at least this many blocks, and a cell lasts at least this many turnovers. Student's t is
 /// 3.2 with four blocks, and 4.3 with three.
-pub const FEWEST_BLOCKS: usize = 4;
+pub const MIN_BLOCKS: usize = 4;
 
 /// The minimum number of requests that shows the spread of unequal requests. This is the smallest sample with
 /// a p95.
-pub const FEWEST_REQUESTS: u64 = 20;
+pub const MIN_REQUESTS: u64 = 20;
 
 /// A load has settled after this many turnovers. The remaining effect of its start is then e⁻², or 14%, and
 /// falls further during the blocks that follow.
@@ -78,7 +78,7 @@ pub const SLOTS_PER_IDLE_SEND: u64 = 32;
 
 /// The minimum number of sends for the test of `SLOTS_PER_IDLE_SEND`. A single send can coincide with a
 /// request that is just ending.
-pub const FEWEST_IDLE_SENDS: u64 = 2;
+pub const MIN_IDLE_SENDS: u64 = 2;
 
 /// Random arrivals are scaled to the requested rate, one stretch of requests at a time. Short stretches would
 /// smooth out the bursts, so the first stretch has this many requests, which is enough for a p99.
@@ -96,7 +96,7 @@ pub const GROWTH_BETWEEN_LOOKS: f64 = 1.25;
 /// For a cell that seems nearly done, the stop rule takes its next look when the cell has grown by this
 /// share. The cost of a look is proportional to the cell's size, so there must not be a look after each
 /// request.
-pub const LEAST_GROWTH_BETWEEN_LOOKS: f64 = 0.05;
+pub const MIN_GROWTH_BETWEEN_LOOKS: f64 = 0.05;
 
 /// A running cell has several chances to reach a wrong verdict, so each look gets this part of the
 /// allowed error. Pocock's boundary for ten looks at 5% is 1.06% for each ("Group sequential methods in
@@ -131,7 +131,7 @@ pub const CHECK_TOKENS: u32 = 32;
 
 /// A run measures levels again for at most this many changes of the server's speed: one as the server warms
 /// up, and one as its hardware gets hot.
-pub const MOST_CHANGES: usize = 2;
+pub const MAX_CHANGES: usize = 2;
 
 /// The minimum length of a pause, in seconds. It is longer than the delay from a lost packet, which Linux
 /// retransmits after 0.2 s.
@@ -145,7 +145,7 @@ pub const PAUSE_FACTOR: f64 = 3.0;
 pub const SHORTEST_HANG: f64 = 1.0;
 
 /// A server is dead after this many consecutive errors at the end of a cell. At the failure rate
-/// `MOST_FAILURES`, these errors happen by chance once in a million cells.
+/// `MAX_FAILURES`, these errors happen by chance once in a million cells.
 pub const ERRORS_OF_A_DEAD_SERVER: usize = 3;
 
 /// Two runs of one level come from different servers if one run had this many times as many concurrent
@@ -183,7 +183,7 @@ pub const THOROUGH_PROBES: u32 = 90;
 
 /// On a slow server, a check stops before `THOROUGH_PROBES`. It stops after the time that its curve took to
 /// measure, or after this many seconds if that is longer. A product decision.
-pub const LEAST_PROBING_SECONDS: f64 = 60.0;
+pub const MIN_PROBING_SECONDS: f64 = 60.0;
 
 /// The length of a brief check's replies, as a share of the length in a thorough check. The value was chosen
 /// so that the checks add less than a quarter to the duration of a default sweep.
@@ -233,7 +233,7 @@ pub const WIDEST_BRACKET: f64 = 1.25;
 
 /// A search has no answer if more than this many levels, one step apart, are inconclusive. This follows from
 /// `WIDEST_BRACKET`.
-pub const MOST_UNDECIDED: usize = 2;
+pub const MAX_UNDECIDED: usize = 2;
 
 /// A curve is flat if this multiple of the sweet spot's load gives no more throughput. One doubling can be a
 /// dip, for example when a larger batch needs a slower kernel. After two flat doublings, the remaining gain
@@ -242,4 +242,4 @@ pub const FLAT_OVER: f64 = 4.0;
 
 /// A search has at most this many levels: ten doublings to its default limit, and as many to narrow
 /// the answer and to look between levels.
-pub const MOST_LEVELS: usize = 24;
+pub const MAX_LEVELS: usize = 24;

@@ -6,7 +6,7 @@
 //! uses the effective sample size.
 
 use super::estimate::{Estimate, Mean, Risk, blocks, overlap_factor};
-use super::policy::{FEWEST_BLOCKS, FEWEST_REQUESTS, MOST_BLOCKS, SLOW_SHARE, UNSEEN_TAIL_POWER};
+use super::policy::{MAX_BLOCKS, MIN_BLOCKS, MIN_REQUESTS, SLOW_SHARE, UNSEEN_TAIL_POWER};
 
 /// Linear interpolation between the nearest ranks, as numpy does. `sorted` must not be empty.
 pub fn of_sorted(sorted: &[f64], share: f64) -> f64 {
@@ -55,7 +55,7 @@ impl Sample {
     /// The long-run percentile. The high end of the interval is infinite if the sample gives no upper bound.
     pub fn estimate(&self, risk: Risk) -> Estimate {
         let has_enough =
-            self.sorted.len() as u64 >= FEWEST_REQUESTS || self.upper_bound(risk, 1.0).is_some();
+            self.sorted.len() as u64 >= MIN_REQUESTS || self.upper_bound(risk, 1.0).is_some();
         let high = if has_enough { self.extrapolated(risk) } else { f64::INFINITY };
         let (value, low) = (self.percentile(), self.bound(Self::lower_bound, risk).unwrap_or(0.0));
         Estimate::between(low.min(value), value, high.max(value))
@@ -64,13 +64,13 @@ impl Sample {
     /// The logarithm of the percentile, with an interval that is always finite.
     pub fn logarithm(&self) -> Mean {
         let value = self.percentile().ln();
-        if self.sorted.len() < FEWEST_BLOCKS {
+        if self.sorted.len() < MIN_BLOCKS {
             return Mean::without_error(value);
         }
         let low = self.bound(Self::lower_bound, Risk::STATED).unwrap_or(self.sorted[0]);
         let high = self.bound(Self::upper_bound, Risk::STATED).unwrap_or(self.slowest(0));
         let by_order = Mean::with_margin(value, (value - low.ln()).max(high.ln() - value));
-        if self.sorted.len() as u64 >= FEWEST_REQUESTS {
+        if self.sorted.len() as u64 >= MIN_REQUESTS {
             return by_order;
         }
         // A few values may be close together by chance. Student's t allows for this.
@@ -129,7 +129,7 @@ impl Sample {
         // The factor by which the sample would have to grow to give a bound. For p100, the factor is set to
         // 1,000.
         let needed = if expected > 0.0 { (margin / expected).powi(2) } else { 1e3 };
-        let if_unseen = (needed / self.clustering).max(FEWEST_BLOCKS as f64 / self.turnovers);
+        let if_unseen = (needed / self.clustering).max(MIN_BLOCKS as f64 / self.turnovers);
         let within_sample = self.upper_bound(risk, self.clustering);
         let by_its_tail =
             within_sample.unwrap_or_else(|| self.slowest(0) * needed.powf(self.tail_power()));
@@ -141,7 +141,7 @@ impl Sample {
     /// because with a larger exponent the latency would have no mean.
     fn tail_power(&self) -> f64 {
         let count = ((self.sorted.len() as f64 * SLOW_SHARE) as usize)
-            .max(FEWEST_BLOCKS)
+            .max(MIN_BLOCKS)
             .min(self.sorted.len() - 1);
         let excess = |slower| (self.slowest(slower) / self.slowest(count)).ln();
         let power = (0..count).map(excess).sum::<f64>() / count as f64;
@@ -155,7 +155,7 @@ fn clustering(in_order: &[f64], slow: f64, turnovers: f64) -> f64 {
         block.iter().filter(|&&latency| latency > slow || latency.is_infinite()).count() as f64
             / block.len() as f64
     };
-    let shares: Vec<f64> = blocks(in_order, MOST_BLOCKS).map(share_in).collect();
+    let shares: Vec<f64> = blocks(in_order, MAX_BLOCKS).map(share_in).collect();
     let share = share_in(in_order);
     let count = shares.len() as f64;
     let if_independent = share * (1.0 - share) / in_order.len() as f64;
@@ -165,7 +165,7 @@ fn clustering(in_order: &[f64], slow: f64, turnovers: f64) -> f64 {
     };
     // The variance is itself uncertain, and the margin allows for that.
     let variance = (margin / Risk::STATED.z_score()).powi(2);
-    let overlap = overlap_factor(count, count / turnovers.max(FEWEST_BLOCKS as f64));
+    let overlap = overlap_factor(count, count / turnovers.max(MIN_BLOCKS as f64));
     (overlap * variance / if_independent).max(1.0)
 }
 

@@ -4,8 +4,8 @@
 pub mod cache;
 pub mod clock;
 pub mod process;
-pub mod stamp;
 pub mod timer;
+pub mod timestamp;
 
 /// A single-threaded runtime. Every thread that does I/O has one.
 pub fn runtime() -> std::io::Result<tokio::runtime::LocalRuntime> {

@@ -8,7 +8,7 @@ use std::io;
 const FILES_IF_UNLIMITED: u64 = 1 << 20;
 
 /// The descriptor table uses memory, so it is grown in advance to at most this many entries.
-const MOST_RESERVED: u64 = 1 << 16;
+const MAX_RESERVED: u64 = 1 << 16;
 
 /// Raises the soft limit on open files as far as it goes, and returns the limit then in force.
 pub fn raise_open_files() -> u64 {
@@ -24,7 +24,7 @@ pub fn raise_open_files() -> u64 {
 /// several milliseconds, which would otherwise stall a worker during a measurement.
 pub fn reserve_descriptors(count: u64) {
     // Failure only means that the table grows on demand.
-    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(MOST_RESERVED) as i32);
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(MAX_RESERVED) as i32);
 }
 
 /// The soft limit on open files, if there is one.

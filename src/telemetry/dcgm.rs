@@ -27,7 +27,7 @@ const THROTTLE: Spellings = &[("CLOCK_THROTTLE_REASONS", 1.0), ("CLOCKS_EVENT_RE
 /// DCGM's placeholders for a missing value: the largest 32-bit integers, and any value from 2^47 up. 2^47 is
 /// its placeholder for floats, and its placeholders for 64-bit integers are larger.
 const BLANK_OF_32_BITS: RangeInclusive<f64> = 0x7FFF_FFF0 as f64..=i32::MAX as f64;
-const LEAST_LARGE_BLANK: f64 = 1.4e14;
+const MIN_LARGE_BLANK: f64 = 1.4e14;
 
 /// The series of one GPU.
 #[derive(Default)]
@@ -36,8 +36,7 @@ struct Gpu<'a>(Vec<Series<'a>>);
 pub fn read(page: &str) -> (Inventory, Vec<GpuReading>) {
     let mut gpus = BTreeMap::<u32, Gpu>::new();
     for series in prometheus::parse(page) {
-        let is_blank =
-            BLANK_OF_32_BITS.contains(&series.value) || series.value >= LEAST_LARGE_BLANK;
+        let is_blank = BLANK_OF_32_BITS.contains(&series.value) || series.value >= MIN_LARGE_BLANK;
         let index = series.label("gpu").and_then(|index| index.parse().ok());
         if let Some(index) = index
             && series.name.starts_with("DCGM_FI_")

@@ -13,11 +13,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// After a server has stopped, the GPU memory in use is read this often, at most `MOST_POLLS` times.
+/// After a server has stopped, the GPU memory in use is read this often, at most `MAX_POLLS` times.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const MOST_POLLS: usize = 120;
+const MAX_POLLS: usize = 120;
 /// Memory is still being freed while it falls by at least this much between two readings.
-const LEAST_FALL_GB: f64 = 0.1;
+const MIN_FALL_GB: f64 = 0.1;
 
 enum Origin {
     Nvml(Box<Driver>),
@@ -114,10 +114,10 @@ impl GpuSource {
     pub fn wait_until_free(&self) {
         let Origin::Nvml(driver) = &self.origin else { return };
         let mut used_before = f64::INFINITY;
-        for _ in 0..MOST_POLLS {
+        for _ in 0..MAX_POLLS {
             let readings = self.inventory.devices.iter().map(|device| driver.read(device));
             let used: f64 = readings.filter_map(|reading| reading.memory_used_gb).sum();
-            if used > used_before - LEAST_FALL_GB {
+            if used > used_before - MIN_FALL_GB {
                 break;
             }
             used_before = used;

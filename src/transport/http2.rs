@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 /// The most streams on one connection. The connection's flow control window is divided among them.
-pub const MOST_STREAMS_PER_CONNECTION: u32 = 1000;
+pub const MAX_STREAMS_PER_CONNECTION: u32 = 1000;
 
 /// The windows are so large that flow control never slows a server down. `h2` also derives its limit on small
 /// buffered frames, such as tokens, from the connection's window.
@@ -22,7 +22,7 @@ const CONNECTION_WINDOW: u32 = 64 << 20;
 
 /// Releasing bytes to the window takes the connection's lock, so this many bytes are released at a time. All
 /// streams together then hold back at most about a quarter of the window.
-const RELEASED_AT_ONCE: usize = (CONNECTION_WINDOW / MOST_STREAMS_PER_CONNECTION / 4) as usize;
+const RELEASED_AT_ONCE: usize = (CONNECTION_WINDOW / MAX_STREAMS_PER_CONNECTION / 4) as usize;
 
 /// A server that has not answered the first ping within this time is assumed not to support HTTP/2.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

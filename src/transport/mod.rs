@@ -17,7 +17,7 @@ mod uploads;
 
 pub use client::{Client, Limits, Response};
 pub use endpoint::{Address, Endpoint};
-pub use http2::MOST_STREAMS_PER_CONNECTION;
+pub use http2::MAX_STREAMS_PER_CONNECTION;
 pub use payload::Payload;
 pub use pool::{Attempt, Demand, Pool};
 pub use sink::Sink;

@@ -22,7 +22,7 @@ impl Headway {
     const STUCK_AFTER: Nanos = 5 * SECOND;
     /// A stream always gets this many attempts, because after an idle period there is no recent reply to
     /// judge by.
-    const FEWEST_TRIES: u32 = 8;
+    const MIN_TRIES: u32 = 8;
     /// This many retries have no pause, because a refusal from a closing connection says nothing about the
     /// next connection.
     const IMMEDIATE_TRIES: u32 = 3;
@@ -38,7 +38,7 @@ impl Headway {
     pub fn pause_after(&self, refusals: u32, now: Nanos) -> Option<Duration> {
         let quiet_for = now.saturating_sub(self.latest_reply.load(Relaxed));
         let is_stuck = self.open_replies.load(Relaxed) == 0 && quiet_for > Self::STUCK_AFTER;
-        if is_stuck && refusals >= Self::FEWEST_TRIES {
+        if is_stuck && refusals >= Self::MIN_TRIES {
             return None;
         }
         let pause = Nanos::from(refusals.saturating_sub(Self::IMMEDIATE_TRIES)) * MILLISECOND;

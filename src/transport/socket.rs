@@ -2,7 +2,7 @@
 
 use super::uploads::{Progress, Uploads};
 use crate::model::time::Nanos;
-use crate::sys::{clock, stamp};
+use crate::sys::{clock, timestamp};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
@@ -58,7 +58,7 @@ pub enum Fate {
 impl Wire {
     pub fn new(stream: TcpStream, uploads: Option<Rc<Uploads>>) -> io::Result<Rc<Self>> {
         stream.set_nodelay(true)?;
-        stamp::enable(stream.as_fd());
+        timestamp::enable(stream.as_fd());
         Ok(Rc::new(Self {
             stream,
             latest: Cell::default(),
@@ -111,7 +111,7 @@ impl Wire {
             // A close acknowledges all data that had arrived by then. A reset acknowledges nothing.
             let closed_first = self.reset.get() != Some(io::ErrorKind::ConnectionReset);
             if self.write_failed.get()
-                || (closed_first && stamp::has_unacknowledged(self.stream.as_fd()))
+                || (closed_first && timestamp::has_unacknowledged(self.stream.as_fd()))
             {
                 return Fate::Unread;
             }
@@ -153,7 +153,7 @@ impl AsyncRead for Socket {
             ready!(wire.stream.poll_read_ready(cx))?;
             let mut received = None;
             let outcome = wire.stream.try_io(Interest::READABLE, || {
-                let (count, timestamp) = stamp::receive(wire.stream.as_fd(), buffer)?;
+                let (count, timestamp) = timestamp::receive(wire.stream.as_fd(), buffer)?;
                 received = Some((count, timestamp));
                 // A short read means that the socket is empty. Returning `WouldBlock` clears its readiness,
                 // which saves a second system call.

@@ -19,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 const READ_BYTES: usize = 2048;
 
 /// A chunk whose size has more hexadecimal digits than this is left to hyper too.
-const MOST_SIZE_DIGITS: usize = 4;
+const MAX_SIZE_DIGITS: usize = 4;
 
 /// A shared handle to a stream. hyper uses one clone as its stream, and the other clone bypasses hyper.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ impl Tap {
 fn split_chunk(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut digits = 0;
     let mut size = 0;
-    for &byte in bytes.iter().take(MOST_SIZE_DIGITS) {
+    for &byte in bytes.iter().take(MAX_SIZE_DIGITS) {
         let Some(digit) = char::from(byte).to_digit(16) else { break };
         digits += 1;
         size = size * 16 + digit as usize;

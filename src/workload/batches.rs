@@ -14,7 +14,7 @@ use itertools::Itertools;
 /// pair, the query gets half of the pair's tokens.
 const QUERY_TOKENS: u32 = 16;
 /// The tokens of the minimal query that is sent with a single text. They are already counted as overhead.
-const LEAST_QUERY_TOKENS: u32 = 1;
+const MIN_QUERY_TOKENS: u32 = 1;
 
 /// A script with a batch of synthetic texts. Each text's length is sampled separately. For rerank, the length
 /// is for the query and the document together.
@@ -31,7 +31,7 @@ pub fn synthetic(generator: &Generator, at: Position) -> Result<Script> {
         let tokens =
             (lengths.least().saturating_sub(writer.prose.overhead) / 2).clamp(1, QUERY_TOKENS);
         query = Some(writer.passage(tokens, &format!("{purpose} query"), prompt_at.index));
-        extra_query_tokens = tokens - LEAST_QUERY_TOKENS;
+        extra_query_tokens = tokens - MIN_QUERY_TOKENS;
     }
     let mut batch = Batch { query, texts: Vec::new() };
     let mut random = generator.random("input", prompt_at);

@@ -13,8 +13,8 @@ const FIRST_TAG_ID: u32 = 300;
 
 /// The method that prevents cache hits between any two requests. A method that does not change the text is
 /// preferred.
-pub fn one_by_one(fields: &Fields) -> CacheControl {
-    match by_groups(fields) {
+pub fn between_requests(fields: &Fields) -> CacheControl {
+    match between_groups(fields) {
         CacheControl::Tag if fields.contains(&Field::CachePrompt) => CacheControl::CachePrompt,
         control => control,
     }
@@ -22,7 +22,7 @@ pub fn one_by_one(fields: &Fields) -> CacheControl {
 
 /// The method that prevents cache hits between groups of requests, but allows them within a group.
 /// `cache_prompt` cannot do that.
-pub fn by_groups(fields: &Fields) -> CacheControl {
+pub fn between_groups(fields: &Fields) -> CacheControl {
     if fields.contains(&Field::CacheSalt) { CacheControl::CacheSalt } else { CacheControl::Tag }
 }
 

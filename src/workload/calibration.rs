@@ -20,7 +20,7 @@ const SENTENCES_BY_REQUEST: usize = 64;
 /// The number of common words that are counted first, to detect the kind of tokenizer.
 const TRIAL_WORDS: usize = 128;
 /// A count with fewer tokens per word than this does not reflect the text, so it is not used.
-const FEWEST_TOKENS_PER_WORD: f64 = 0.25;
+const MIN_TOKENS_PER_WORD: f64 = 0.25;
 /// If the tokens per word are in this range, nearly every common word is one token.
 const ONE_TOKEN_PER_WORD: Range<f64> = 1.0..1.1;
 
@@ -168,7 +168,7 @@ impl<'a> Counter<'a> {
         let words = &prose.words[..TRIAL_WORDS];
         let counted = self.count(words)?;
         let tokens_per_word = counted / words.len() as f64;
-        if tokens_per_word < FEWEST_TOKENS_PER_WORD {
+        if tokens_per_word < MIN_TOKENS_PER_WORD {
             return Ok(false);
         }
         if !ONE_TOKEN_PER_WORD.contains(&tokens_per_word) {

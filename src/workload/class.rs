@@ -86,16 +86,16 @@ impl<'a> Class<'a> {
     }
 
     /// The reason why the class's requests cannot be sent to this server. None if they can be sent.
-    pub fn objection(&self) -> Option<String> {
+    pub fn why_unsendable(&self) -> Option<String> {
         let Generator { cell, facts, models, .. } = &self.generator;
         if cell.load.requests == Some(0) {
             return Some(format!("no row of the trace can be sent: {}.", facts.unsendable()));
         }
         if let Source::Agents(agents) = &self.source {
-            return agents.objection();
+            return agents.why_unsendable();
         }
         models.iter().find_map(|model| {
-            model.bounds().objection(&cell.work, self.generator.image_tokens(model))
+            model.bounds().why_unsendable(&cell.work, self.generator.image_tokens(model))
         })
     }
 
@@ -183,6 +183,6 @@ impl<'a> Class<'a> {
     /// Whether the class's requests contain images, which make them large.
     pub fn has_images(&self) -> bool {
         let Generator { cell, inputs, .. } = &self.generator;
-        cell.work.images.is_some() || inputs.dataset().is_some_and(|dataset| dataset.has_pictures)
+        cell.work.images.is_some() || inputs.dataset().is_some_and(|dataset| dataset.has_images)
     }
 }

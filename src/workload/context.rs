@@ -56,7 +56,7 @@ pub fn primer(generator: &Generator, model: &Model, context: &str) -> Script {
 /// Puts the context at the start of a prompt. In a conversation, it starts the system message, so that every
 /// row has the same prefix.
 fn put_before(generator: &Generator, context: &str, prompt: &mut Prompt) {
-    if generator.models[0].template.api.converses() {
+    if generator.models[0].template.api.has_conversations() {
         let mut messages = prompt.messages().into_owned();
         if messages.first().is_none_or(|first| first.role != Role::System) {
             messages.insert(0, Message::new(Role::System, String::new()));

@@ -2,7 +2,7 @@
 
 use super::prose::Prose;
 use crate::input::trace::Entry;
-use crate::model::length::{Length, MOST_TOKENS};
+use crate::model::length::{Length, MAX_TOKENS};
 use crate::model::session_plan::Call;
 use crate::model::text::count;
 use crate::model::work::Work;
@@ -22,7 +22,7 @@ impl Bounds {
 
     /// The reason why a cell's lengths cannot be sent, or None if they can. `image_tokens` is the total for
     /// all the images of a request.
-    pub fn objection(self, work: &Work, image_tokens: u32) -> Option<String> {
+    pub fn why_unsendable(self, work: &Work, image_tokens: u32) -> Option<String> {
         self.too_long(work)
             .or_else(|| self.too_short(work))
             .or_else(|| self.too_long_with_images(work, image_tokens))
@@ -102,7 +102,7 @@ impl Bounds {
     }
 
     /// The reason why a row of a trace cannot be sent. None if it can be sent.
-    pub fn against(self, entry: &Entry) -> Option<&'static str> {
+    pub fn why_row_is_unsendable(self, entry: &Entry) -> Option<&'static str> {
         if entry.output == Some(0) {
             return Some("it has no output, so it failed when it was recorded");
         }
@@ -113,14 +113,14 @@ impl Bounds {
 
     /// The reason why an agent's call cannot be sent, or None if it can. A call with no output is allowed,
     /// because it still fills the cache.
-    pub fn against_call(self, call: &Call) -> Option<&'static str> {
+    pub fn why_call_is_unsendable(self, call: &Call) -> Option<&'static str> {
         self.length_problem(call.input?.into(), call.output?.max(1).into())
     }
 
     fn length_problem(self, input: u64, output: u64) -> Option<&'static str> {
         if input < self.shortest.into() {
             Some("it is shorter than the chat template")
-        } else if input.saturating_add(output) > self.context.unwrap_or(MOST_TOKENS.into()) {
+        } else if input.saturating_add(output) > self.context.unwrap_or(MAX_TOKENS.into()) {
             Some("it does not fit the server's context")
         } else {
             None

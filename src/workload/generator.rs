@@ -288,8 +288,10 @@ fn facts(cell: &Cell, inputs: &Inputs, model: &Model, run_salt: &str) -> Workloa
     let has_later_turns = work.most_turns() > 1 || inputs.has_followups();
     let cache_control = match work.cache {
         Cache::Warm => CacheControl::None,
-        _ if shares_prefixes || has_later_turns => cache::by_groups(&model.template.common.fields),
-        _ => cache::one_by_one(&model.template.common.fields),
+        _ if shares_prefixes || has_later_turns => {
+            cache::between_groups(&model.template.common.fields)
+        }
+        _ => cache::between_requests(&model.template.common.fields),
     };
     WorkloadFacts {
         fingerprint: prompts_fingerprint(work, &inputs.fingerprints()),

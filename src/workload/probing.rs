@@ -33,7 +33,7 @@ impl Question {
     pub fn new(template: &Template, mut spec: RequestSpec, limit: u32, scope: &str) -> Self {
         let limit = limit.max(template.least_limit);
         spec.options.limit_to(limit);
-        spec.salt = cache::salt(cache::one_by_one(&template.common.fields), scope);
+        spec.salt = cache::salt(cache::between_requests(&template.common.fields), scope);
         Self { body: template.body(&spec), limit }
     }
 

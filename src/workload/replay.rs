@@ -61,7 +61,7 @@ pub fn scripts<'a>(
 }
 
 fn unsendable_reason(generator: &Generator, entry: &Entry) -> Option<&'static str> {
-    generator.model_named(entry.labels.model.as_deref()).bounds().against(entry)
+    generator.model_named(entry.labels.model.as_deref()).bounds().why_row_is_unsendable(entry)
 }
 
 /// The number of tokens at the start of a row's prompt that an earlier row already contained. `seen` holds a

@@ -5,7 +5,7 @@ use super::script::{Script, Turn};
 use super::{cache, context};
 use crate::input::dataset::Dataset;
 use crate::input::fields::Labels;
-use crate::input::row::{Row, pictures, typed};
+use crate::input::row::{Row, images, typed};
 use crate::model::record::{Phase, Requested};
 use crate::model::work::Cache;
 use crate::model::workload::CacheControl;
@@ -37,7 +37,7 @@ impl<'a> Rows<'a> {
         let selected = select_at(row_indices(generator, dataset, phase), indices);
         Box::new(selected.map(move |((row_index, pass), index)| {
             let mut row = dataset.row(row_index as usize)?;
-            pictures::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
+            images::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
             let at = Position { phase, index };
             let model = generator.model(at, row.labels.model.as_deref());
             let script = script(generator, model, row, self.context.as_deref(), at, pass);

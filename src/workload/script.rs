@@ -4,7 +4,7 @@ use super::cancellation::Cancellation;
 use super::session::{Action, Body, Request, Session};
 use crate::model::record::Requested;
 use crate::model::time::Nanos;
-use crate::protocol::history::{History, Said};
+use crate::protocol::history::{EncodedMessages, History};
 use crate::protocol::spec::{Message, Options, RequestSpec};
 use crate::protocol::template::Template;
 use std::collections::VecDeque;
@@ -66,7 +66,7 @@ impl Script {
                 self.requested.requirements = template.requirements(&self.spec);
             }
             self.requested.turn = Some(number);
-            let new_messages = Said::new(&template, &self.spec.salt, &turn.messages);
+            let new_messages = EncodedMessages::new(&template, &self.spec.salt, &turn.messages);
             let request = self.request(
                 format!("{}-t{number}", self.id),
                 Body::AfterReply(new_messages, envelope.clone()),
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn every_turn_is_byte_for_byte_what_encoding_its_whole_history_gives() {
         let openings = [&[Role::User][..], &[Role::System, Role::User], &[Role::System]];
-        let apis = api::ALL.iter().filter(|api| api.converses());
+        let apis = api::ALL.iter().filter(|api| api.has_conversations());
         for (&api, opening) in itertools::iproduct!(apis, openings) {
             let template = Arc::new(Template::for_tests(api));
             let session = script(opening, &template).into_session();

@@ -4,7 +4,7 @@
 use super::cancellation::CancelPoint;
 use crate::model::record::Requested;
 use crate::model::time::Nanos;
-use crate::protocol::history::{Envelope, History, Said};
+use crate::protocol::history::{EncodedMessages, Envelope, History};
 use crate::protocol::spec::{Message, Role, Salt};
 use crate::protocol::template::Template;
 use crate::transport::Payload;
@@ -53,7 +53,7 @@ pub enum Body {
     /// The start of a real history, which later requests extend.
     Opening(History, Arc<Template>),
     /// The real history so far, then the server's latest reply, and then these messages.
-    AfterReply(Said, Envelope),
+    AfterReply(EncodedMessages, Envelope),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -130,7 +130,8 @@ impl RealHistory {
                 let (history, template) = self.so_far.as_mut().expect("a history has an opening");
                 let reply = [Message::new(Role::Assistant, std::mem::take(&mut self.latest_reply))];
                 // A reply has no image to salt.
-                history.add([Said::new(template, &Salt::None, &reply), messages], envelope);
+                history
+                    .add([EncodedMessages::new(template, &Salt::None, &reply), messages], envelope);
                 history
             }
         };

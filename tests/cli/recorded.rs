@@ -3,7 +3,7 @@
 //! by hand.
 //!
 //! The binary only lists the cells, with `--dry-run`. A simulated client with no lag sends the load as
-//! `docs/usage.md` describes, and saves it as `docs/results.md` describes.
+//! `docs/getting-started.md` describes, and saves it as `docs/results.md` describes.
 
 use crate::mock::Mock;
 use crate::support::{Place, Run};

@@ -5,7 +5,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::warning::Warning;
 
 /// The server's count is too low if it is under this share of the tokens that the client received.
-const LEAST_COUNTED: f64 = 0.98;
+const MIN_COUNTED: f64 = 0.98;
 
 /// If less than this share of the GPU readings is missing, the means of the other readings are good enough.
 const TOO_MANY_MISSED: f64 = 0.1;
@@ -31,7 +31,7 @@ pub fn counters_differ(cell: &CellResult) -> Option<Warning> {
         return Some(Warning::CountersReset);
     }
     let (server_tokens, client_tokens) = (metrics.output_tokens?, metrics.client_output_tokens);
-    let is_too_low = server_tokens + metrics.rounding < LEAST_COUNTED * client_tokens as f64;
+    let is_too_low = server_tokens + metrics.rounding < MIN_COUNTED * client_tokens as f64;
     is_too_low.then_some(Warning::CountersTooLow {
         server_tokens: server_tokens.round() as u64,
         client_tokens,

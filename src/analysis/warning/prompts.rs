@@ -6,10 +6,10 @@ use crate::model::results::warning::Warning;
 use crate::model::work::Cache;
 
 /// The cache missed if the server found less than this share of the tokens that should have been cached.
-const LEAST_FOUND: f64 = 0.5;
+const MIN_FOUND: f64 = 0.5;
 /// With `--depth`, the prefill speed covers only the new prompt if the server found at least this share of
 /// the context.
-const LEAST_FOUND_AT_DEPTH: f64 = 0.8;
+const MIN_FOUND_AT_DEPTH: f64 = 0.8;
 
 /// At this hit rate or higher, whole prompts were counted as cached. A server always computes the last block.
 const WHOLE_PROMPTS: f64 = 0.75;
@@ -29,7 +29,7 @@ pub fn cache_hits(cell: &CellResult) -> Option<Warning> {
 pub fn cache_misses(cell: &CellResult) -> Option<Warning> {
     let Some(expected) = share_meant_to_be_cached(cell) else { return short_of_the_ideal(cell) };
     let Some(found) = cell.figures.cache_hit_rate else { return Some(Warning::CacheNotReported) };
-    let least = if cell.settings.work.depth > 0 { LEAST_FOUND_AT_DEPTH } else { LEAST_FOUND };
+    let least = if cell.settings.work.depth > 0 { MIN_FOUND_AT_DEPTH } else { MIN_FOUND };
     (found < least * expected).then_some(Warning::PrefixNotCached { expected, hit_rate: found })
 }
 

@@ -47,7 +47,7 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
         return None;
     }
     let passing = &curve.levels[bracket.passes?];
-    let too_much = bracket.too_much.map(|index| &curve.levels[index]);
+    let lowest_failing = bracket.lowest_failing.map(|index| &curve.levels[index]);
     let cell = &cells[passing.typical];
     cell.verdicts.slo.as_ref()?;
     let inputs = SizingInputs {
@@ -57,11 +57,11 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
     };
     let levels = Levels::new(&curve.levels, cells);
     let measured = levels.at(passing)?;
-    let advised_load = levels.advised(passing, too_much)?;
+    let advised_load = levels.advised(passing, lowest_failing)?;
     let sizing = inputs.sizing(advised_load.users, advised_load.throughput.value);
     let lowest = |it: ServedLoad| it.throughput.low.unwrap_or(it.throughput.value);
     let highest = |it: ServedLoad| it.throughput.high.unwrap_or(it.throughput.value);
-    let best = too_much.and_then(|too_much| levels.just_below(too_much, passing));
+    let best = lowest_failing.and_then(|lowest_failing| levels.just_below(lowest_failing, passing));
 
     let sizing_of = |it: ServedLoad| inputs.sizing(it.users, it.throughput.value);
     let looser =

@@ -39,13 +39,13 @@ impl<'a> Levels<'a> {
     }
 
     /// The upper bound on the users and throughput, given a failing level and a lower level that passes.
-    pub fn just_below(&self, too_much: &Level, passing: &Level) -> Option<ServedLoad> {
+    pub fn just_below(&self, lowest_failing: &Level, passing: &Level) -> Option<ServedLoad> {
         let known = self.at(passing)?;
         if self.cell(passing).settings.load.is_open() {
-            return Some(in_proportion(known, too_much.load / passing.load));
+            return Some(in_proportion(known, lowest_failing.load / passing.load));
         }
-        let users = too_much.load - 1.0;
-        let ends = knot(passing, passing.load).zip(knot(too_much, too_much.load));
+        let users = lowest_failing.load - 1.0;
+        let ends = knot(passing, passing.load).zip(knot(lowest_failing, lowest_failing.load));
         let throughput = ends.and_then(|ends| between::by_load(ends.into(), users));
         // If interpolation is not possible, assume that no user is faster than at the lower load.
         let at_most = known.throughput.divided_by(passing.load / users);
@@ -54,7 +54,7 @@ impl<'a> Levels<'a> {
 
     /// The load to advise, given the highest passing level. A level can pass with latencies slightly above
     /// their limits. The number of users is then reduced by the same ratio.
-    pub fn advised(&self, passing: &Level, too_much: Option<&Level>) -> Option<ServedLoad> {
+    pub fn advised(&self, passing: &Level, lowest_failing: Option<&Level>) -> Option<ServedLoad> {
         let measured = self.at(passing)?;
         let reports = &self.cell(passing).verdicts.slo.as_ref()?.objectives;
         let worst_share_of_limit =
@@ -65,8 +65,9 @@ impl<'a> Levels<'a> {
                 worst_share_of_limit.min(1.0 + TOLERANCE).recip(),
             ));
         }
-        let next =
-            self.after(passing).filter(|next| too_much.is_some_and(|it| it.load == next.load));
+        let next = self
+            .after(passing)
+            .filter(|next| lowest_failing.is_some_and(|it| it.load == next.load));
         Some(next.and_then(|next| self.interpolate(passing, next, 1.0)).unwrap_or(measured))
     }
 

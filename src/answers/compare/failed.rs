@@ -24,7 +24,7 @@ pub struct FailedLevel {
 
 pub fn levels(name: &str, run: &[Measured]) -> Vec<FailedLevel> {
     let has_failed =
-        |cell: &&CellResult| cell.status.is_failure() || cell.verdicts.validity.is_too_much();
+        |cell: &&CellResult| cell.status.is_failure() || cell.verdicts.validity.is_failure();
     let failed = run.iter().map(|measured| &measured.cell).filter(has_failed);
     let level = |cell: &CellResult| FailedLevel {
         run: name.to_owned(),

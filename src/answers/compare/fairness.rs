@@ -32,14 +32,14 @@ const DISTORTING: [Code; 7] = [
 ];
 
 /// Two mean lengths may differ by this share of the longer length.
-const MOST_LENGTH_GAP: f64 = 0.1;
+const MAX_LENGTH_GAP: f64 = 0.1;
 /// The cache hit rates may differ by this much.
-const MOST_CACHE_GAP: f64 = 0.05;
+const MAX_CACHE_GAP: f64 = 0.05;
 
 /// Two token counts of one prompt agree if they differ by at most the first count divided by this number.
 const COUNT_PARTS: u32 = 50;
 /// The tokenizers are assumed to differ if the counts agree for less than this share of the prompts.
-const LEAST_COUNTED_ALIKE: f64 = 0.5;
+const MIN_COUNTED_ALIKE: f64 = 0.5;
 
 #[derive(Clone)]
 pub enum Unfair {
@@ -97,21 +97,21 @@ fn other_output(first: &Measured, second: &Measured) -> Option<Unfair> {
 }
 
 fn if_apart([ours, theirs]: [f64; 2]) -> Option<[f64; 2]> {
-    let are_apart = (ours - theirs).abs() > MOST_LENGTH_GAP * ours.max(theirs);
+    let are_apart = (ours - theirs).abs() > MAX_LENGTH_GAP * ours.max(theirs);
     are_apart.then_some([ours, theirs])
 }
 
 fn other_cache(cells: [&CellResult; 2]) -> Option<Unfair> {
     let [ours, theirs] = cells.map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0));
     // Cache hits of later turns depend on the server, so they are part of what is compared.
-    let hits_differ = cells[0].turns.is_empty() && (ours - theirs).abs() > MOST_CACHE_GAP;
+    let hits_differ = cells[0].turns.is_empty() && (ours - theirs).abs() > MAX_CACHE_GAP;
     let settings_differ = cells[0].settings.work.cache != cells[1].settings.work.cache;
     (hits_differ || settings_differ).then_some(Unfair::Cache([ours, theirs]))
 }
 
 fn other_tokenizer(first: &Measured, second: &Measured) -> Option<Unfair> {
     if !first.has_the_prompts_of(second)
-        || first.share_equal(second, are_counted_alike)? >= LEAST_COUNTED_ALIKE
+        || first.share_equal(second, are_counted_alike)? >= MIN_COUNTED_ALIKE
     {
         return None;
     }

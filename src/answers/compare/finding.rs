@@ -8,7 +8,7 @@ use super::lineup::Lineup;
 use super::outputs::Sameness;
 use super::pair::Pair;
 use super::ratio::{Change, Ratio};
-use super::speculation::{Advice, LEAST_STEP_RATIO, Level, NoAdvice, Study};
+use super::speculation::{Advice, Level, MIN_STEP_RATIO, NoAdvice, Study};
 use crate::answers::ranking::ranks;
 use crate::model::group::group_by;
 use crate::model::metric::{Better, MEMORY, Metric};
@@ -128,7 +128,7 @@ pub fn findings(lineup: &Lineup) -> Vec<Finding<'_>> {
     // Speed does not matter if the output has changed.
     let (changed, unchanged): (Vec<_>, Vec<_>) = comparisons
         .iter()
-        .filter(|it| it.outputs.was_asked)
+        .filter(|it| it.outputs.was_checked)
         .partition(|it| it.outputs.verdict == Sameness::Differs);
     all.extend(changed.into_iter().map(Finding::Outputs));
 
@@ -241,7 +241,7 @@ fn remarks(comparison: &Comparison) -> Vec<Finding<'_>> {
         .zip(most_memory(1))
         .filter(|(ours, theirs)| ours.max(*theirs) > SAME_WITHIN * ours.min(*theirs));
     all.extend(memory.map(|gigabytes| Finding::Memory { comparison, gigabytes: gigabytes.into() }));
-    let identical = pair.identical_outputs.filter(|_| !comparison.outputs.was_asked);
+    let identical = pair.identical_outputs.filter(|_| !comparison.outputs.was_checked);
     all.extend(identical.map(|share| Finding::IdenticalReplies { comparison, pair, share }));
     all.extend(
         (pair.no_answer != [0, 0])
@@ -251,7 +251,7 @@ fn remarks(comparison: &Comparison) -> Vec<Finding<'_>> {
 }
 
 fn of_study(study: &Study) -> Vec<Finding<'_>> {
-    let shorter = study.levels.iter().find(|level| level.parts.step_time < LEAST_STEP_RATIO);
+    let shorter = study.levels.iter().find(|level| level.parts.step_time < MIN_STEP_RATIO);
     let mut with_clean_time =
         study.levels.iter().filter_map(|level| Some((level, level.clean_step_time?)));
     let stalled =

@@ -12,11 +12,11 @@ use crate::model::results::distribution::Distribution;
 use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::Estimate;
 use crate::stats::is_at_most;
-use crate::stats::policy::{MOST_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
+use crate::stats::policy::{MAX_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
 
 /// The lowest and highest number of repeats that a gate advises.
-const FEWEST_REPEATS: usize = 3;
-const MOST_REPEATS: usize = 100;
+const MIN_REPEATS: usize = 3;
+const MAX_REPEATS: usize = 100;
 
 pub struct Gate {
     threshold: Threshold,
@@ -167,16 +167,16 @@ impl Gate {
             self.regressions.push(ProblemKind::FailedRepeats(failed).at(name));
         }
         let [baseline_share, other_share] = pair.failed_share;
-        if other_share > baseline_share + MOST_FAILURES {
+        if other_share > baseline_share + MAX_FAILURES {
             self.regressions.push(ProblemKind::FailedRequests(other_share).at(name));
         }
         if other.has_unchecked_output {
             self.open_questions.push(ProblemKind::OutputUnchecked.at(name));
         }
-        if other.least_invalid_share > baseline.invalid_share + MOST_FAILURES {
+        if other.least_invalid_share > baseline.invalid_share + MAX_FAILURES {
             self.regressions.push(ProblemKind::InvalidReplies(other.invalid_share).at(name));
         }
-        if other.hung_share > baseline.hung_share + MOST_FAILURES {
+        if other.hung_share > baseline.hung_share + MAX_FAILURES {
             self.regressions.push(ProblemKind::HungRequests(other.hung_share).at(name));
         }
     }
@@ -226,7 +226,7 @@ impl Gate {
             self.regressions.push(change);
         } else {
             self.open_questions.push(change);
-            self.repeats_needed = self.repeats_needed.max(Some(FEWEST_REPEATS));
+            self.repeats_needed = self.repeats_needed.max(Some(MIN_REPEATS));
         }
     }
 
@@ -264,5 +264,5 @@ fn repeats_to_resolve(pair: &Pair, ratio: &Ratio, target_margin: f64) -> usize {
     let repeats = pair.baseline_cells.len().min(pair.other_cells.len());
     // A margin of error falls with the square root of the repeats.
     let growth = ratio.logarithm.margin().map_or(1.0, |margin| (margin / target_margin).powi(2));
-    ((repeats as f64 * growth).ceil() as usize).max(repeats + 1).clamp(FEWEST_REPEATS, MOST_REPEATS)
+    ((repeats as f64 * growth).ceil() as usize).max(repeats + 1).clamp(MIN_REPEATS, MAX_REPEATS)
 }

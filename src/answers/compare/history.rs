@@ -10,7 +10,7 @@ use itertools::Itertools;
 use std::collections::BTreeMap;
 
 /// A history needs this many runs. Two runs are a plain comparison, whatever their dates.
-const FEWEST_RUNS: usize = 3;
+const MIN_RUNS: usize = 3;
 
 pub struct History {
     /// The name of the highest level of the first workload. All the figures are of that level.
@@ -46,7 +46,7 @@ impl History {
         }
         let is_one_set_up =
             dated.iter().map(|(_, _, server)| (server.kind.name(), &server.model)).all_equal();
-        if dated.len() < FEWEST_RUNS
+        if dated.len() < MIN_RUNS
             || !is_one_set_up
             || !dated.iter().map(|(date, ..)| date).all_unique()
         {

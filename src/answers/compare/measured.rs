@@ -137,7 +137,7 @@ impl Measured {
 impl Answered {
     pub fn of(record: Record, load: &Load) -> Option<Self> {
         let is_whole = record.phase == Phase::Measure && record.status == Status::Ok;
-        if !is_whole && !record.lends_its_first_token(load) {
+        if !is_whole && !record.counts_for_ttft(load) {
             return None;
         }
         let compared = metric::of_requests()

@@ -8,7 +8,7 @@ pub mod gate;
 pub mod history;
 pub mod lineup;
 mod matching;
-mod measured;
+pub mod measured;
 pub mod outputs;
 mod pair;
 pub mod ratio;
@@ -19,7 +19,7 @@ pub mod threshold;
 pub use contender::{Contender, Origin};
 pub use failed::FailedLevel;
 pub use fairness::Unfair;
-pub use measured::{Answered, Measured, read};
+pub use measured::{Measured, read};
 pub use pair::{Pair, Ratios};
 
 use crate::model::counted::by_what_they_count;
@@ -74,7 +74,7 @@ impl Comparison {
                 .filter(|part| !part.is_empty())
                 .join(", ");
             let outputs = Outputs::new(baseline, other, theirs.good.iter().copied());
-            let output_verdict = outputs.was_asked.then_some(outputs.verdict);
+            let output_verdict = outputs.was_checked.then_some(outputs.verdict);
             cells.push(Pair { output_verdict, ..Pair::new(name, ours, theirs) });
             let both = [ours.cell(), theirs.cell()];
             differences.extend(dimension::differences(&both, Aspect::is_set_up));
@@ -163,7 +163,7 @@ mod tests {
             now += times().next_back().unwrap();
         }
         let cell = analyse_at(Load::closed(8), &records);
-        let answered = |record| Answered::of(record, &cell.settings.load);
+        let answered = |record| measured::Answered::of(record, &cell.settings.load);
         let requests = records.into_iter().filter_map(answered).collect();
         Measured { cell, requests, prompts: Vec::new() }
     }

@@ -1,7 +1,7 @@
 //! Interpolates throughput between two levels, on a straight line in log-log.
 //!
 //! Real curves bend, most of all in the middle of a wide gap. The ranges were tested by removing levels from
-//! InferenceX's published curves, and they cover 90% of those levels. `docs/capacity.md` describes the
+//! InferenceX's published curves, and they cover 90% of those levels. `docs/validation.md` describes the
 //! method.
 
 use crate::stats::estimate::Estimate;

@@ -11,7 +11,7 @@ use crate::model::results::headline::Basis;
 use crate::model::results::slo::SloReport;
 use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::stats::estimate::Mean;
-use crate::stats::policy::{LEAST_MARGIN, MOST_FAILURES, WIDEST_BRACKET};
+use crate::stats::policy::{MAX_FAILURES, MIN_MARGIN, WIDEST_BRACKET};
 
 /// The mean of a figure's logarithm over a level's repeats. Each repeat counts as one block for the
 /// confidence interval. A single cell keeps its own mean and error.
@@ -21,7 +21,7 @@ pub fn over_repeats(repeats: &[(&CellResult, Mean)]) -> Option<Mean> {
     }
     let bias = repeats.iter().map(|(cell, _)| cell.estimates.bias).fold(0.0, f64::max);
     let values: Vec<f64> = repeats.iter().map(|(_, mean)| mean.value).collect();
-    Some(Mean::of(&values)?.at_least(LEAST_MARGIN).widened(bias))
+    Some(Mean::of(&values)?.at_least(MIN_MARGIN).widened(bias))
 }
 
 /// Returns a cell's value, and the mean that provides the error of that value.
@@ -71,7 +71,7 @@ pub fn of_repeats(all: &[IndexedCell], unloaded_ttft_ms: f64) -> Level {
         load: typical.cell.settings.load.level(),
         name: typical.cell.settings.load.describe(),
         mean: throughput.filter(|_| validity == Validity::Valid && basis == Basis::Steady),
-        places: all.iter().map(|repeat| repeat.index).collect(),
+        cell_indexes: all.iter().map(|repeat| repeat.index).collect(),
         typical: typical.index,
         slot_limit: typical.cell.server.slot_limit,
         is_saturated: is_saturated(typical.cell, unloaded_ttft_ms),
@@ -98,7 +98,7 @@ fn is_saturated(cell: &CellResult, unloaded_ttft_ms: f64) -> bool {
 }
 
 fn capacity(cell: &CellResult) -> Option<f64> {
-    if cell.estimates.sustained?.seems_so {
+    if cell.estimates.sustained?.is_likely {
         return None;
     }
     Some(cell.steady.as_ref()?.requests_per_s / cell.jobs.turns)
@@ -128,7 +128,7 @@ fn validity(cells: &[&CellResult]) -> Validity {
     let failed: u64 = cells.iter().map(|cell| cell.figures.requests.failed).sum();
     let total: u64 = cells.iter().map(|cell| cell.figures.requests.total()).sum();
     let all_ended_well = cells.iter().all(|cell| cell.status == CellStatus::Ok);
-    if all_ended_well && failed as f64 <= MOST_FAILURES * total as f64 {
+    if all_ended_well && failed as f64 <= MAX_FAILURES * total as f64 {
         Validity::Valid
     } else {
         Validity::Refused

@@ -7,7 +7,7 @@ use super::prober::{ProbeReply, Prober};
 use crate::analysis::divergence;
 use crate::analysis::probes::is_a_copy;
 use crate::model::output_check::Language;
-use crate::model::outputs::Said;
+use crate::model::outputs::GreedyReply;
 use crate::workload::probes::Probe;
 
 /// A model whose reasoning cannot be turned off gets this many extra tokens, up to half of its context.
@@ -34,7 +34,7 @@ impl Baseline {
         let mut send_probe = |tokens: u32, reasoning_tokens: u32| {
             let available_context = context.map(|context| context - u64::from(reasoning_tokens));
             let probe = Probe::new(language, 0, longest, available_context);
-            let reply = prober.ask_alone(&probe, tokens + reasoning_tokens)?;
+            let reply = prober.send_alone(&probe, tokens + reasoning_tokens)?;
             Ok::<_, String>(Self { probe, reply, tokens, reasoning_tokens, available_context })
         };
         let first = send_probe(longest.min(FIRST_TOKENS), 0)?;
@@ -65,8 +65,8 @@ impl Baseline {
 
     /// Whether the server still gives this reply at concurrency 1.
     pub fn is_repeated(&self, prober: &mut impl Prober) -> Result<bool, String> {
-        let again = prober.ask_alone(&self.probe, self.tokens + self.reasoning_tokens)?;
-        Ok(divergence::place(&self.reply.said, &again.said).is_none())
+        let again = prober.send_alone(&self.probe, self.tokens + self.reasoning_tokens)?;
+        Ok(divergence::offset(&self.reply.said, &again.said).is_none())
     }
 
     /// Corrects a reply's finish reason. A reply with less than half of the text expected at its limit has
@@ -87,7 +87,7 @@ impl Baseline {
             return self.reply.clone();
         }
         ProbeReply {
-            said: Said { text: probe.passage.clone(), ..Said::default() },
+            said: GreedyReply { text: probe.passage.clone(), ..GreedyReply::default() },
             ..ProbeReply::default()
         }
     }

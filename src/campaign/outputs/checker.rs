@@ -61,7 +61,7 @@ impl Checker {
     ) -> Result<(OutputCheck, Vec<Divergent>)> {
         let probes =
             (0..load.probes as usize).map(|index| self.next_probe(index, load)).collect_vec();
-        let outcomes = prober.ask_under_load(load, &probes)?;
+        let outcomes = prober.send_under_load(load, &probes)?;
 
         let codes = probes.iter().map(|(probe, _)| probe.code.as_str()).unique().collect_vec();
         let mut judge = Judge::new(prober, codes);

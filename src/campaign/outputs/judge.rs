@@ -10,7 +10,7 @@ use crate::workload::probes::{Probe, all_sentences};
 use itertools::Itertools;
 
 /// One check sends at most this many of its probes again at concurrency 1.
-const MOST_CONFIRMATIONS: usize = 8;
+const MAX_CONFIRMATIONS: usize = 8;
 
 /// One probe's reply, and the current finding about it.
 pub struct Case<'a> {
@@ -72,7 +72,7 @@ impl<'a, P: Prober> Judge<'a, P> {
         if needs_confirmation && !self.has_confirmed {
             let unconfirmed = case.finding.min(Finding::Unjudged);
             self.confirmations += 1;
-            if self.confirmations > MOST_CONFIRMATIONS || self.error.is_some() {
+            if self.confirmations > MAX_CONFIRMATIONS || self.error.is_some() {
                 case.finding = unconfirmed;
             } else if let Err(error) = self.judge_again(case) {
                 self.error = Some(error);
@@ -86,7 +86,7 @@ impl<'a, P: Prober> Judge<'a, P> {
     }
 
     fn judge_again(&mut self, case: &mut Case) -> Result<(), String> {
-        let idle_reply = self.prober.ask_alone(case.probe, case.limit)?;
+        let idle_reply = self.prober.send_alone(case.probe, case.limit)?;
         if case.baseline.is_a_copy() {
             // Either the model is weak on this probe, or the load has left the server broken.
             if !is_a_copy(&idle_reply.said, &case.probe.passage)
@@ -100,7 +100,7 @@ impl<'a, P: Prober> Judge<'a, P> {
             // The load has left the server broken.
         } else if idle_reply.said.text == case.reply.said.text {
             case.finding = Finding::Same;
-        } else if divergence::place(&case.reference.said, &idle_reply.said).is_some() {
+        } else if divergence::offset(&case.reference.said, &idle_reply.said).is_some() {
             // A server that samples at random diverges from itself at any load.
             case.finding = Finding::Unjudged;
         }

@@ -100,7 +100,7 @@ impl OutputChecks {
             Ok(checker) => checker.check(&mut prober, load)?,
             Err(reason) => {
                 // `compare` needs the prompts' replies, with or without probes.
-                prober.ask_under_load(CheckLoad { probes: 0, fewest_probes: 0, ..load }, &[])?;
+                prober.send_under_load(CheckLoad { probes: 0, fewest_probes: 0, ..load }, &[])?;
                 (OutputCheck::unknown(reason), Vec::new())
             }
         };
@@ -153,7 +153,7 @@ fn for_probes<'a>(
     let own = workload.template();
     let mut work = workload.classes[0].generator.cell.work.clone();
     work.generation.temperature = 0.0;
-    work.generation.thinking = own.api.converses().then_some(false);
+    work.generation.thinking = own.api.has_conversations().then_some(false);
     let tenant = visit.target.tenants.first().cloned();
     let subject = Subject { model: Some(own.model.clone()), generation: work.generation, tenant };
     let template = checked_server

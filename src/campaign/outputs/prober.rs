@@ -1,7 +1,7 @@
 //! How an output check sends its probes, to a real server or to a model server.
 
 use crate::model::output_check::CheckLoad;
-use crate::model::outputs::{Reference, Said};
+use crate::model::outputs::{GreedyReply, Reference};
 use crate::workload::probes::Probe;
 use anyhow::Result;
 
@@ -9,7 +9,7 @@ use anyhow::Result;
 #[derive(Clone, Default)]
 pub struct ProbeReply {
     /// The reply's answer, without any reasoning.
-    pub said: Said,
+    pub said: GreedyReply,
     pub has_reasoned: bool,
     pub logprobs: Option<Reference>,
 }
@@ -22,10 +22,10 @@ pub trait Prober {
     /// it.
     fn context(&self) -> Option<u64>;
     /// Sends a probe while the server has no other load, and asks for log-probabilities.
-    fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome;
+    fn send_alone(&mut self, probe: &Probe, limit: u32) -> Outcome;
     /// Sends each probe with its token limit, under this load. The outcome is None if time ran out for the
     /// probe.
-    fn ask_under_load(
+    fn send_under_load(
         &mut self,
         load: CheckLoad,
         probes: &[(Probe, u32)],

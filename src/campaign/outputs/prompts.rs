@@ -2,7 +2,7 @@
 
 use crate::model::cell::fingerprint;
 use crate::model::field::Field;
-use crate::model::outputs::{MOST_TOKENS, Said, SavedPrompt};
+use crate::model::outputs::{GreedyReply, MAX_TOKENS, SavedPrompt};
 use crate::model::record::Record;
 use crate::model::text::HIDDEN_TEXT;
 use crate::protocol::spec::{Content, Part, Prompt, RequestSpec};
@@ -48,7 +48,7 @@ impl<'a> Prompts<'a> {
             }
         }
         Ok(Self {
-            limit: available_tokens.clamp(1, MOST_TOKENS.into()) as u32,
+            limit: available_tokens.clamp(1, MAX_TOKENS.into()) as u32,
             greedy,
             specs,
             saved,
@@ -70,7 +70,7 @@ impl<'a> Prompts<'a> {
             let secrets = self.greedy.secrets;
             saved.error = record.error.as_ref().map(|failure| secrets.scrub(&failure.to_string()));
             saved.reply =
-                record.output.as_ref().filter(|_| record.error.is_none()).map(|text| Said {
+                record.output.as_ref().filter(|_| record.error.is_none()).map(|text| GreedyReply {
                     text: secrets.scrub(&text.bare()),
                     reached_its_limit: record.reached_its_limit(),
                     input_tokens: record.input_tokens.filter(|_| !record.tokens_estimated),

@@ -9,7 +9,7 @@ use crate::engine::{self, Course, Ending, Observer};
 use crate::kinds;
 use crate::model::cell::Cell;
 use crate::model::output_check::{CheckLoad, Entry};
-use crate::model::outputs::Said;
+use crate::model::outputs::GreedyReply;
 use crate::model::record::{Record, Status, is_limit_reason};
 use crate::model::reply_text::{ReplyText, split_thought};
 use crate::model::server::Identity;
@@ -44,7 +44,7 @@ impl Prober for ServerProber<'_, '_> {
         self.greedy.template.common.context
     }
 
-    fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
+    fn send_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
         let client = &self.checked_server.client;
         let spec = probe.spec(self.greedy.template.api);
         let (reply, logprobs) = match self.greedy.send_for_logprobs(client, &spec, limit) {
@@ -64,7 +64,7 @@ impl Prober for ServerProber<'_, '_> {
         Ok(answer)
     }
 
-    fn ask_under_load(
+    fn send_under_load(
         &mut self,
         load: CheckLoad,
         probes: &[(Probe, u32)],
@@ -152,7 +152,7 @@ impl ServerProber<'_, '_> {
         // The token limit may have cut the last character in two.
         let answer = answer.trim_start().trim_end_matches(char::REPLACEMENT_CHARACTER);
         ProbeReply {
-            said: Said {
+            said: GreedyReply {
                 text: self.greedy.secrets.scrub(answer),
                 reached_its_limit,
                 input_tokens: None,
@@ -233,8 +233,8 @@ impl Observer for Listener<'_, '_> {
             if seconds >= self.shown_at + PROGRESS_EVERY {
                 self.show(seconds);
             }
-            return Ok(Course::GoOn);
+            return Ok(Course::Continue);
         }
-        Ok(if self.may_cancel { Course::CancelPoint } else { Course::StopSending })
+        Ok(if self.may_cancel { Course::Abort } else { Course::StopSending })
     }
 }

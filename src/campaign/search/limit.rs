@@ -4,7 +4,7 @@ use super::step::{Progress, Step, confirm};
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
 use crate::model::results::verdict::{Reason, Verdict};
-use crate::stats::policy::{LONG_STRIDE, MOST_UNDECIDED, SEARCH_STEP, WIDEST_BRACKET};
+use crate::stats::policy::{LONG_STRIDE, MAX_UNDECIDED, SEARCH_STEP, WIDEST_BRACKET};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -67,7 +67,7 @@ pub fn next(progress: Progress) -> Option<Step> {
         (&[lowest, .., highest] | &[lowest @ highest], ..) => {
             let lower = progress.step_below(lowest.load);
             match passing.filter(|passing| passing.load >= lower) {
-                None if undecided.len() > MOST_UNDECIDED => confirm(passing?),
+                None if undecided.len() > MAX_UNDECIDED => confirm(passing?),
                 None => measure_in_full(progress, lower),
                 Some(passing) if passing.is_unconfirmed => confirm(passing),
                 Some(passing) => {

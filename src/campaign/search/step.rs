@@ -4,7 +4,7 @@ use crate::model::goals::Goals;
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
 use crate::plan::Search;
-use crate::stats::policy::{EXPLORING_MARGIN, LONG_STRIDE, MOST_LEVELS, SEARCH_STEP};
+use crate::stats::policy::{EXPLORING_MARGIN, LONG_STRIDE, MAX_LEVELS, SEARCH_STEP};
 
 /// The lowest rate that a search tries, in requests per second.
 const SLOWEST_RATE: f64 = 0.01;
@@ -49,7 +49,7 @@ impl Progress<'_> {
         };
         let load = rounded.min(self.search.most);
         let is_new = self.levels.iter().all(|level| level.load != load);
-        (load >= lowest && is_new && self.levels.len() < MOST_LEVELS)
+        (load >= lowest && is_new && self.levels.len() < MAX_LEVELS)
             .then_some(Step { load, purpose })
     }
 

@@ -53,7 +53,7 @@ fn throughput(level: &Level) -> f64 {
 }
 
 fn server_failed(level: &Level) -> bool {
-    level.validity.is_too_much() || level.validity == Validity::Excluded(Reason::ServerStopped)
+    level.validity.is_failure() || level.validity == Validity::Excluded(Reason::ServerStopped)
 }
 
 /// Looks for a gap between two levels in which the curve could exceed the best throughput, if it kept its

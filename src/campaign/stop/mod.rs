@@ -21,7 +21,7 @@ use crate::model::results::estimates::Drift;
 use crate::model::time::{self, Nanos, seconds_of_micros};
 use crate::stats::change::Shape;
 use crate::stats::policy::{
-    FEWEST_REQUESTS, GROWTH_BETWEEN_LOOKS, LEAST_GROWTH_BETWEEN_LOOKS, LEAST_MARGIN, STUCK_SECONDS,
+    GROWTH_BETWEEN_LOOKS, MIN_GROWTH_BETWEEN_LOOKS, MIN_MARGIN, MIN_REQUESTS, STUCK_SECONDS,
     STUCK_TURNOVERS,
 };
 use need::Look;
@@ -99,7 +99,7 @@ impl<'a> StopRule<'a> {
             has_failures: false,
             tokens: 0.0,
             last_alive: 0.0,
-            course: Course::GoOn,
+            course: Course::Continue,
             has_cut: false,
         }
     }
@@ -107,7 +107,7 @@ impl<'a> StopRule<'a> {
     /// Adds a record. Returns the records whose phase is now known.
     pub fn add(&mut self, record: Record) -> Vec<Record> {
         self.note(&record);
-        if self.course != Course::GoOn {
+        if self.course != Course::Continue {
             return vec![self.with_phase(record)];
         }
         if record.phase == Phase::Warmup {
@@ -119,7 +119,7 @@ impl<'a> StopRule<'a> {
         job.records.push(record);
 
         let mut known = Vec::new();
-        while self.course == Course::GoOn
+        while self.course == Course::Continue
             && self.held.get(&self.complete).is_some_and(|job| job.has_ended)
         {
             let records = self.held.remove(&self.complete).unwrap_or_default().records;
@@ -144,9 +144,9 @@ impl<'a> StopRule<'a> {
         }
         // An open loop would otherwise go on sending to a server that has hung.
         let is_silent = self.load.is_open() && now - self.last_alive > STUCK_SECONDS.max(now / 2.0);
-        if self.course == Course::GoOn && self.is_flooded(now, in_flight) {
-            self.course = if self.may_cancel() { Course::CancelPoint } else { Course::StopSending };
-        } else if self.course == Course::GoOn && (is_silent || self.is_held_up(now)) {
+        if self.course == Course::Continue && self.is_flooded(now, in_flight) {
+            self.course = if self.may_cancel() { Course::Abort } else { Course::StopSending };
+        } else if self.course == Course::Continue && (is_silent || self.is_held_up(now)) {
             self.course = Course::StopSending;
         }
         self.course
@@ -202,7 +202,7 @@ impl<'a> StopRule<'a> {
     /// Each turn of a conversation then waits longer than the turn before, and few jobs would ever end.
     fn is_flooded(&self, now: f64, in_flight: u64) -> bool {
         self.load.is_open()
-            && (FEWEST_REQUESTS..in_flight).contains(&self.served)
+            && (MIN_REQUESTS..in_flight).contains(&self.served)
             && now > STUCK_SECONDS.max(STUCK_TURNOVERS * self.longest_reply)
     }
 
@@ -240,7 +240,7 @@ impl<'a> StopRule<'a> {
         self.has_enough = growth <= 1.0;
         let jobs = self.timeline.openers().count() as f64;
         let jobs_needed = (jobs * (growth.clamp(1.0, GROWTH_BETWEEN_LOOKS) - 1.0)).ceil();
-        let fewest_jobs = (jobs * LEAST_GROWTH_BETWEEN_LOOKS).max(1.0);
+        let fewest_jobs = (jobs * MIN_GROWTH_BETWEEN_LOOKS).max(1.0);
         self.next_look = self.complete + jobs_needed.max(fewest_jobs) as u64;
 
         self.has_slowed |= look.estimates.drift.as_ref().is_some_and(Drift::is_a_slowdown);
@@ -268,7 +268,7 @@ impl<'a> StopRule<'a> {
         // wrong.
         self.has_cut = !self.has_failures;
         let cancels = self.has_cut && self.may_cancel();
-        self.course = if cancels { Course::CancelPoint } else { Course::StopSending };
+        self.course = if cancels { Course::Abort } else { Course::StopSending };
     }
 
     /// Whether the cool-down may be cancelled. A buffered reply must finish, because it shows no tokens until
@@ -285,6 +285,6 @@ impl<'a> StopRule<'a> {
             return true;
         }
         let seconds = self.last_planned - self.first_planned.unwrap_or(0.0);
-        ((self.complete - 1) as f64 / seconds / rate - 1.0).abs() <= LEAST_MARGIN
+        ((self.complete - 1) as f64 / seconds / rate - 1.0).abs() <= MIN_MARGIN
     }
 }

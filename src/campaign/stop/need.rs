@@ -10,7 +10,7 @@ use crate::model::results::estimates::Estimates;
 use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::{Mean, Risk};
 use crate::stats::policy::{
-    FEWEST_BLOCKS, GROWTH_BETWEEN_LOOKS, MOST_BLOCKS, MOST_FAILURES, PATIENCE_SECONDS, RESOLUTION,
+    GROWTH_BETWEEN_LOOKS, MAX_BLOCKS, MAX_FAILURES, MIN_BLOCKS, PATIENCE_SECONDS, RESOLUTION,
     SETTLING_TURNOVERS, SHORTEST_SECONDS, TOLERANCE, VERDICT_PATIENCE_SECONDS, WATCH_SECONDS,
 };
 
@@ -62,7 +62,7 @@ impl<'a> Look<'a> {
         let tightness = (TOLERANCE / self.target.margin).powi(2).max(1.0);
         let is_exploring = self.context.purpose == Purpose::Explore;
         let has_failed = self.estimates.verdicts().any(|verdict| verdict == Verdict::No);
-        if is_exploring && has_failed && self.jobs >= 2.0 * FEWEST_BLOCKS as f64 {
+        if is_exploring && has_failed && self.jobs >= 2.0 * MIN_BLOCKS as f64 {
             return 0.0;
         }
         let for_window = self.target.turnovers / self.estimates.turnovers;
@@ -98,11 +98,11 @@ impl<'a> Look<'a> {
         if let Some(share) =
             self.timeline.cancel.filter(|_| self.context.purpose != Purpose::Explore)
         {
-            jobs = jobs.max(FEWEST_BLOCKS as f64 / share);
+            jobs = jobs.max(MIN_BLOCKS as f64 / share);
         }
         // Without streaming, only the server's metrics show its queue, and they are read once per second.
         let may_hide_a_queue = self.load.closed_slots() > Some(1) && !self.timeline.is_streamed();
-        let seconds = if may_hide_a_queue { FEWEST_BLOCKS as f64 } else { 1.0 } * SHORTEST_SECONDS;
+        let seconds = if may_hide_a_queue { MIN_BLOCKS as f64 } else { 1.0 } * SHORTEST_SECONDS;
         (jobs / self.jobs).max(seconds / self.seconds)
     }
 
@@ -110,11 +110,7 @@ impl<'a> Look<'a> {
     /// share.
     fn for_failures(&self) -> f64 {
         let has_any = self.timeline.measured().any(|timing| timing.has_failed());
-        if has_any || self.context.fails_when_idle {
-            MOST_FAILURES.recip() / self.jobs
-        } else {
-            0.0
-        }
+        if has_any || self.context.fails_when_idle { MAX_FAILURES.recip() / self.jobs } else { 0.0 }
     }
 
     /// The growth needed to rule out a queue overflow. A bounded queue overflows only occasionally, so a few
@@ -123,7 +119,7 @@ impl<'a> Look<'a> {
         let applies = self.context.has_failed_requests
             && self.context.purpose != Purpose::Explore
             && self.estimates.sustained.is_some_and(|it| it.verdict != Verdict::No);
-        if applies { Risk::OF_A_LOOK.z_score().powi(2) / MOST_FAILURES / self.jobs } else { 0.0 }
+        if applies { Risk::OF_A_LOOK.z_score().powi(2) / MAX_FAILURES / self.jobs } else { 0.0 }
     }
 
     /// The growth needed for the target margin of error, which falls with the square root of the time.
@@ -177,6 +173,6 @@ impl<'a> Look<'a> {
             return growth;
         }
         let job = self.timeline.service_time().unwrap_or(0.0) * self.timeline.turns_per_job();
-        growth.min(seconds.max((SETTLING_TURNOVERS + MOST_BLOCKS as f64) * job) / self.spent)
+        growth.min(seconds.max((SETTLING_TURNOVERS + MAX_BLOCKS as f64) * job) / self.spent)
     }
 }

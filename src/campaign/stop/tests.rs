@@ -56,7 +56,7 @@ fn thirty_requests() -> Load {
 fn a_later_request_is_not_measured_just_because_it_ends_early() {
     let records = (0..29).chain([30, 29, 31]).map(request).collect();
     let found = judge(stop_rule(thirty_requests(), true), records);
-    assert_eq!(found, ((0..30).collect(), vec![31, 30], Course::CancelPoint));
+    assert_eq!(found, ((0..30).collect(), vec![31, 30], Course::Abort));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn no_failure_is_hidden_in_the_cool_down() {
 fn a_request_that_never_ends_does_not_keep_the_load_going_for_ever() {
     let mut stop_rule = stop_rule(Load::closed(2), true);
     assert!(stop_rule.add(request(1)).is_empty());
-    assert_eq!(stop_rule.course(50 * SECOND, 1.0, 2), Course::GoOn);
+    assert_eq!(stop_rule.course(50 * SECOND, 1.0, 2), Course::Continue);
     assert_eq!(stop_rule.course(70 * SECOND, 2.0, 2), Course::StopSending);
     assert_eq!(stop_rule.finish()[0].phase, Phase::Measure);
 }
@@ -91,7 +91,7 @@ fn a_request_that_never_ends_does_not_keep_the_load_going_for_ever() {
 #[test]
 fn an_open_loop_stops_sending_to_a_silent_server_but_not_to_a_slow_one() {
     let course_at_70_s = |tokens| stop_rule(Load::open(5.0), true).course(70 * SECOND, tokens, 350);
-    assert_eq!([0.0, 9.0].map(course_at_70_s), [Course::StopSending, Course::GoOn]);
+    assert_eq!([0.0, 9.0].map(course_at_70_s), [Course::StopSending, Course::Continue]);
 }
 
 #[test]
@@ -107,5 +107,5 @@ fn an_open_loop_stops_sending_once_more_requests_wait_than_have_been_served() {
         }
         stop_rule.course(70 * SECOND, 1.0, in_flight)
     };
-    assert_eq!([30, 50].map(course_at_70_s), [Course::GoOn, Course::CancelPoint]);
+    assert_eq!([30, 50].map(course_at_70_s), [Course::Continue, Course::Abort]);
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Lines beyond this many bytes are dropped while the stream is blocked.
-const MOST_WAITING: usize = 1 << 20;
+const MAX_WAITING: usize = 1 << 20;
 
 pub struct Outbox {
     mailbox: Arc<Mailbox>,
@@ -73,7 +73,7 @@ impl Outbox {
     /// Sends text that stays on the screen.
     pub fn lines(&self, text: &str) {
         self.mailbox.change(|pending| {
-            if pending.lines.len() < MOST_WAITING {
+            if pending.lines.len() < MAX_WAITING {
                 pending.lines.push_str(text);
             }
         });
@@ -113,7 +113,7 @@ mod tests {
         let outbox = Outbox::new(move |lines, panel| {
             write!(writer, "{lines}{}", panel.unwrap_or_default()).unwrap()
         });
-        let more_than_a_pipe_holds = ".".repeat(MOST_WAITING);
+        let more_than_a_pipe_holds = ".".repeat(MAX_WAITING);
         outbox.lines(&more_than_a_pipe_holds);
         outbox.flush(Duration::from_millis(10));
         outbox.redraw("lost".to_owned());

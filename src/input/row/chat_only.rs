@@ -6,7 +6,7 @@
 
 use super::request::{Row, RowPrompt};
 use super::typed::{message, options};
-use crate::protocol::spec::{Call, Content, Message, Options, Part, Role, says_something};
+use crate::protocol::spec::{Call, Content, Message, Options, Part, Role, has_an_effect};
 use serde_json::Map;
 
 /// Settings that affect the reply, and that other APIs spell differently or do not have.
@@ -55,7 +55,7 @@ fn in_message(message: &Message) -> Option<String> {
     let arguments_are_valid = |call: &Call| {
         call.arguments.is_empty() || serde_json::from_str::<Map<_, _>>(&call.arguments).is_ok()
     };
-    if !message.calls.iter().all(arguments_are_valid) || says_something(&message.rest["tool_calls"])
+    if !message.calls.iter().all(arguments_are_valid) || has_an_effect(&message.rest["tool_calls"])
     {
         return Some(
             "a tool call without an id, a name and a JSON object as text for its arguments"
@@ -63,7 +63,7 @@ fn in_message(message: &Message) -> Option<String> {
         );
     }
     let untranslated =
-        CHAT_ONLY_MESSAGE_KEYS.into_iter().find(|&name| says_something(&message.rest[name]));
+        CHAT_ONLY_MESSAGE_KEYS.into_iter().find(|&name| has_an_effect(&message.rest[name]));
     untranslated.map(|name| format!("a value for a message's {name}"))
 }
 
@@ -73,6 +73,6 @@ fn in_options(options: &Options) -> Option<String> {
     }
     let untranslated = CHAT_ONLY_SETTINGS
         .into_iter()
-        .find(|&name| options.rest.get(name).is_some_and(says_something));
+        .find(|&name| options.rest.get(name).is_some_and(has_an_effect));
     untranslated.map(|name| format!("a value for {name}"))
 }

@@ -26,11 +26,11 @@ const FROM_ONE: &str = "123456789";
 const ALL_MARKS: [&str; 3] = [LETTERS, FROM_ZERO, FROM_ONE];
 
 /// A single field is not a list of options.
-const FEWEST_OPTIONS: usize = 2;
+const MIN_OPTIONS: usize = 2;
 
 /// Social IQa and CosmosQA have three or four fields named `answer` plus a mark. Only two such fields are a
 /// pair of replies to be compared, and not options.
-const FEWEST_ANSWERS: usize = 3;
+const MIN_ANSWERS: usize = 3;
 
 pub struct Choices {
     pub names: Vec<String>,
@@ -130,7 +130,7 @@ fn take_series(object: &mut Object) -> Option<Vec<Field>> {
     for stem in STEMS {
         let series = if stem.is_empty() { &[LETTERS][..] } else { &ALL_MARKS[..] };
         for marks in series {
-            if let Some(fields) = take_marked(object, stem, marks, FEWEST_OPTIONS) {
+            if let Some(fields) = take_marked(object, stem, marks, MIN_OPTIONS) {
                 return Some(fields);
             }
         }
@@ -139,7 +139,7 @@ fn take_series(object: &mut Object) -> Option<Vec<Field>> {
     let has_key = KEY_NAMES.iter().any(|name| object.has(name));
     let series = if has_key { &ALL_MARKS[..] } else { &[LETTERS][..] };
     for marks in series {
-        if let Some(fields) = take_marked(object, "answer", marks, FEWEST_ANSWERS) {
+        if let Some(fields) = take_marked(object, "answer", marks, MIN_ANSWERS) {
             return Some(fields);
         }
     }
@@ -150,7 +150,7 @@ fn take_series(object: &mut Object) -> Option<Vec<Field>> {
 /// does not reveal the answer.
 fn take_right_and_wrong(object: &mut Object) -> Option<Vec<Field>> {
     for stem in WRONG_STEMS {
-        if let Some(mut fields) = take_marked(object, stem, FROM_ONE, FEWEST_OPTIONS) {
+        if let Some(mut fields) = take_marked(object, stem, FROM_ONE, MIN_OPTIONS) {
             fields.extend(object.take(&["correctanswer"]));
             fields.sort_by_key(|field| label(&field.value));
             return Some(fields);

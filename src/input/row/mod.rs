@@ -3,10 +3,10 @@
 mod chat_only;
 mod choices;
 mod dialects;
+pub mod images;
 mod leftovers;
 mod lists;
 mod messages;
-pub mod pictures;
 mod prompt_field;
 mod prompt_parts;
 mod reader;

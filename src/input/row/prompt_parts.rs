@@ -3,7 +3,7 @@
 use super::leftovers::is_media;
 use super::prompt_field::{PromptField, is_conversation, prompt_field, prose, take_prompt_field};
 use super::request::user;
-use super::{choices, messages, pictures};
+use super::{choices, images, messages};
 use crate::input::account::Place;
 use crate::input::fields::Fields;
 use crate::input::formats::is_usually;
@@ -237,6 +237,5 @@ fn history(field: &Field) -> Option<Vec<Value>> {
 fn image_urls(field: &Field) -> Option<Vec<String>> {
     let is_url = |url: &str| ["http://", "https://", "data:"].iter().any(|to| url.starts_with(to));
     let urls: Vec<String> = strings(&decoded(&field.value)).map(str::to_owned).collect();
-    (!urls.is_empty() && urls.iter().all(|url| is_url(url) || pictures::is_file(url)))
-        .then_some(urls)
+    (!urls.is_empty() && urls.iter().all(|url| is_url(url) || images::is_file(url))).then_some(urls)
 }

@@ -14,7 +14,7 @@ use crate::input::mapping::Role;
 use crate::input::names::Name;
 use crate::input::object::{Object, decoded, label, number, strings};
 use crate::input::unknown::as_path;
-use crate::model::between::MOST_TURNS;
+use crate::model::between::MAX_TURNS;
 use crate::model::time::{MILLISECOND, Nanos};
 use crate::model::work::Work;
 use crate::protocol::api::{Api, chat};
@@ -177,7 +177,7 @@ impl<'a> Reader<'a> {
             &mut row,
             turns,
             &Settings::new(),
-            self.work.turns.map_or(MOST_TURNS, |turns| turns.most),
+            self.work.turns.map_or(MAX_TURNS, |turns| turns.most),
         )?;
         self.finish(row)
     }
@@ -294,7 +294,7 @@ impl<'a> Reader<'a> {
         }
         let ids: Option<Vec<u32>> = ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect();
         match ids {
-            Some(ids) if !self.api.converses() && self.api.pooling.is_none() => {
+            Some(ids) if !self.api.has_conversations() && self.api.pooling.is_none() => {
                 Ok(RowPrompt::Ids(ids))
             }
             _ => Err("a prompt of token ids needs whole numbers and --api completions".into()),
@@ -441,7 +441,7 @@ impl<'a> Reader<'a> {
             row.followups.push(Followup { messages: turn.messages, fields, pause: turn.pause });
         }
         row.prompt = match &first.messages[..] {
-            _ if self.api.converses() => RowPrompt::Messages(first.messages),
+            _ if self.api.has_conversations() => RowPrompt::Messages(first.messages),
             [only] if only["content"].is_string() => RowPrompt::Text(label(&only["content"])),
             _ => {
                 return Err(
@@ -457,7 +457,7 @@ impl<'a> Reader<'a> {
         if *self.api == chat::API {
             return Ok(());
         }
-        if self.api.converses() {
+        if self.api.has_conversations() {
             let Some(thing) = chat_only::find(row) else { return Ok(()) };
             return Err(format!(
                 "the row has {thing}, which --api {} cannot send; remove that, or use --api chat",

@@ -2,7 +2,7 @@
 
 use crate::input::fields::Labels;
 use crate::model::time::Nanos;
-use crate::protocol::spec::{Batch, says_something};
+use crate::protocol::spec::{Batch, has_an_effect};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -66,7 +66,7 @@ impl Row {
     }
 
     pub fn has_format(&self) -> bool {
-        self.all_fields().any(|fields| fields.get("response_format").is_some_and(says_something))
+        self.all_fields().any(|fields| fields.get("response_format").is_some_and(has_an_effect))
     }
 
     /// The content that the row sends, independent of the file's format. Saved fingerprints are hashes of

@@ -4,7 +4,7 @@
 use crate::input::file::File;
 use crate::input::object::{Object, number, whole_number};
 use crate::input::spool::SpoolWriter;
-use crate::model::length::MOST_TOKENS;
+use crate::model::length::MAX_TOKENS;
 use crate::model::session_plan::SessionPlan;
 use crate::model::time::{Nanos, SECOND};
 use anyhow::Result;
@@ -81,8 +81,8 @@ impl Collection {
 
 pub fn tokens(row: &Object, name: &str) -> Result<u32, String> {
     match whole_number(row.value(name)) {
-        Some(tokens) if tokens <= MOST_TOKENS.into() => Ok(tokens as u32),
-        _ => Err(format!("{name} must be a whole number of tokens, up to {MOST_TOKENS}")),
+        Some(tokens) if tokens <= MAX_TOKENS.into() => Ok(tokens as u32),
+        _ => Err(format!("{name} must be a whole number of tokens, up to {MAX_TOKENS}")),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::input::file::File;
 use crate::input::formats::{ANY, TRACES, is_usually};
 use crate::input::mapping::Role;
 use crate::input::object::{Object, block_ids, decoded, strings, whole_number};
-use crate::input::row::{self, Row, pictures, wrapper};
+use crate::input::row::{self, Row, images, wrapper};
 use crate::input::rows::{self, Wanted};
 use crate::input::tally::Tally;
 use crate::input::unknown;
@@ -180,7 +180,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Box<RawValue>, String> {
         let row = row::read(line, fields, self.work, self.mappings, &mut self.account)?;
         let mut row: Row = row.ok_or("the row has no message from the user")?;
-        if pictures::names(&mut row).next().is_some() {
+        if images::names(&mut row).next().is_some() {
             return Err(
                 "the row names an image file, which only --dataset reads; give a URL".into()
             );

@@ -14,7 +14,7 @@ use crate::answers::finding::Fact;
 use crate::model::results::verdict::Reason;
 use crate::model::results::warning::Warning;
 use crate::sim::Settings;
-use crate::stats::policy::LEAST_MARGIN;
+use crate::stats::policy::MIN_MARGIN;
 use clap::{CommandFactory, FromArgMatches};
 use serde_json::Value;
 
@@ -81,7 +81,7 @@ fn a_small_sample_of_arrivals_does_not_count_as_the_requested_rate() {
     assert_eq!(cell_values(&ran, "/sustained"), [true, false]);
     // A cell ends only when it has sent requests at the requested rate.
     let sent = |ran: &RunOutcome| cell_values(ran, "/sent_per_s")[0].as_f64().unwrap();
-    assert!((sent(&ran) / 4.0 - 1.0).abs() <= LEAST_MARGIN);
+    assert!((sent(&ran) / 4.0 - 1.0).abs() <= MIN_MARGIN);
     assert!((sent(&simulate("--slots 2 --step 20ms", 21, "--rate 5.8 -n 100")) - 5.8).abs() < 0.01);
 }
 

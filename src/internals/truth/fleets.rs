@@ -11,7 +11,7 @@ use crate::stats::policy::TOLERANCE;
 use itertools::Itertools;
 
 /// The advice may be up to this multiple of the fewest servers, or one server more than the fewest.
-const MOST_EXCESS: f64 = 1.15;
+const MAX_EXCESS: f64 = 1.15;
 
 /// The number of requests in a long run of a simulated GPU.
 const REQUESTS_OF_A_GPU: u64 = 8000;
@@ -109,7 +109,7 @@ fn advise(server: &Server, levels: Levels) -> Fleet {
     let meet_slo = |servers| meet_slo_times(servers, 1.0);
     let advised = capacity["servers"].as_u64();
     let far_fewer = |servers: u64| {
-        ((servers as f64 / MOST_EXCESS).ceil() as u64 - 1).min(servers.saturating_sub(2))
+        ((servers as f64 / MAX_EXCESS).ceil() as u64 - 1).min(servers.saturating_sub(2))
     };
     let end = |name: &str| capacity[name]["servers"].as_u64();
     Fleet {

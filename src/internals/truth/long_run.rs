@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 /// On a server that pauses, a long run lasts a whole number of pause periods, and at least this many.
-const FEWEST_PERIODS: u64 = 8;
+const MIN_PERIODS: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub enum Offer {
@@ -117,7 +117,7 @@ impl LongRun {
         experiment.run_until(requests / 4, period);
         experiment.start_counting();
         let since = experiment.now;
-        experiment.run_until(requests, since + FEWEST_PERIODS * period);
+        experiment.run_until(requests, since + MIN_PERIODS * period);
         experiment.run_until(0, since + (experiment.now - since).next_multiple_of(period.max(1)));
 
         let spent = experiment.spent();

@@ -1,5 +1,5 @@
 //! The truth harness. It runs inferload against seeded simulated servers in virtual time, and checks
-//! the verdicts against long runs of the same servers. `docs/method.md` has the method and the results.
+//! the verdicts against long runs of the same servers. `docs/validation.md` has the method and the results.
 
 pub mod behaviour;
 #[cfg(test)]

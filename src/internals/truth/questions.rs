@@ -212,12 +212,12 @@ pub fn auto_within_slo(server: &Server, flags: Flags) -> Trial {
     let streams = if words.contains("--warmup 0") { Offer::Wave } else { Offer::Streams };
     let latency_at = |truth: &Truth, load: f64| {
         let offer = if is_closed { streams(load.ceil() as u32) } else { Offer::Poisson(load) };
-        let is_too_much = if is_closed {
+        let is_failure = if is_closed {
             load.ceil() > model.max_in_flight().into()
         } else {
             load > truth.capacity(Offer::Poisson)
         };
-        if is_too_much { f64::INFINITY } else { truth.under(offer).percentile(metric, percentile) }
+        if is_failure { f64::INFINITY } else { truth.under(offer).percentile(metric, percentile) }
     };
     let limit = LIMIT_HEADROOM
         * latency_at(&server.last, between(random, 0.3, 0.85) * most).min(LONGEST_LATENCY_S);

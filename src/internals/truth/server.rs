@@ -10,7 +10,7 @@ use crate::sim::speed::Slowdown;
 use std::cell::OnceCell;
 
 /// A server sustains a load if it rejects at most this share of the requests.
-const MOST_REJECTED: f64 = 0.01;
+const MAX_REJECTED: f64 = 0.01;
 /// The capacity is the rate that a server serves when it is offered this multiple of its saturated
 /// rate.
 const SLIGHT_OVERLOAD: f64 = 1.1;
@@ -19,7 +19,7 @@ const LOWEST_SHARE: f64 = 1.0 / 64.0;
 /// The search for the capacity ends when its two bounds are within this factor.
 const CAPACITY_TOLERANCE: f64 = 1.005;
 /// A closed loop's long run has at least this many requests for each stream.
-const FEWEST_TURNOVERS: u64 = 24;
+const MIN_TURNOVERS: u64 = 24;
 
 pub struct Server {
     /// The server as a run sees it, including any change of speed.
@@ -129,7 +129,7 @@ impl Truth {
         }
         let is_plain = !self.model.has_natural_lengths() && self.model.traffic == Traffic::Requests;
         let shortening = if is_plain { 10 } else { 2 };
-        let requests = (self.requests / shortening).max(FEWEST_TURNOVERS * u64::from(streams));
+        let requests = (self.requests / shortening).max(MIN_TURNOVERS * u64::from(streams));
         Some(LongRun::new(&self.model, Offer::Streams(streams), requests))
     }
 
@@ -155,12 +155,12 @@ impl Truth {
             return self.under(offer(SLIGHT_OVERLOAD * most)).requests_per_s;
         }
         let mut low = most * LOWEST_SHARE;
-        let mut high = most * engine.jump.unwrap_or(1.0) * (1.0 + 2.0 * MOST_REJECTED);
+        let mut high = most * engine.jump.unwrap_or(1.0) * (1.0 + 2.0 * MAX_REJECTED);
         while high > CAPACITY_TOLERANCE * low {
             let rate = (low * high).sqrt();
             let run = self.under(offer(rate));
-            let keeps_up = engine.queue_limit.is_some() || run.backlog_share <= MOST_REJECTED;
-            if keeps_up && run.rejected_share <= MOST_REJECTED {
+            let keeps_up = engine.queue_limit.is_some() || run.backlog_share <= MAX_REJECTED;
+            if keeps_up && run.rejected_share <= MAX_REJECTED {
                 low = rate;
             } else {
                 high = rate;

@@ -9,7 +9,7 @@ use crate::engine::live::Live;
 use crate::engine::{Course, exchange};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::record::{Phase, Record, Requested, SessionSlots, Status};
+use crate::model::record::{Phase, Record, Requested, SlotState, Status};
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, micros};
 use crate::random::Random;
 use crate::schedule::{Evidence, Schedule, Stagger, Ticket};
@@ -174,9 +174,9 @@ impl VirtualCell<'_> {
     fn apply_stop_rule(&mut self) {
         let Some(stop_rule) = &mut self.stop_rule else { return };
         let drain = match stop_rule.course(self.now, self.tokens, self.in_flight.len() as u64) {
-            Course::GoOn => return,
+            Course::Continue => return,
             Course::StopSending => self.cell.load.drain.map(|drain| drain.0),
-            Course::CancelPoint => Some(0),
+            Course::Abort => Some(0),
         };
         self.is_sending = false;
         self.is_stopped = true;
@@ -303,7 +303,7 @@ impl VirtualCell<'_> {
             .load
             .requests
             .is_some_and(|most| self.sessions >= most && self.free_slots > 0);
-        let slot_state = if has_run_out { SessionSlots::Emptying } else { SessionSlots::Steady };
+        let slot_state = if has_run_out { SlotState::Emptying } else { SlotState::Steady };
         Record {
             index: ticket.index,
             phase: ticket.phase,

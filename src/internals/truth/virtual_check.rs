@@ -4,7 +4,7 @@ use super::model::Model;
 use super::writer::{self, Batch};
 use crate::campaign::outputs::prober::{Outcome, Prober};
 use crate::model::output_check::{CheckLoad, Entry};
-use crate::model::outputs::MOST_TOKENS;
+use crate::model::outputs::MAX_TOKENS;
 use crate::model::time::{self, Nanos};
 use crate::random::Random;
 use crate::sim::batch::Request;
@@ -32,7 +32,7 @@ impl VirtualProber<'_> {
     pub fn save_references(&mut self, load: CheckLoad) {
         let input_tokens = self.model.input_tokens;
         let requests =
-            (0..load.prompts as usize).map(|index| (input_tokens, MOST_TOKENS, Some(index)));
+            (0..load.prompts as usize).map(|index| (input_tokens, MAX_TOKENS, Some(index)));
         self.closed_loop(load.streams, requests, |_, ended| ended == load.prompts as usize);
     }
 
@@ -94,14 +94,14 @@ impl Prober for VirtualProber<'_> {
         None
     }
 
-    fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
+    fn send_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
         self.closed_loop(1, [(prompt_tokens(probe), limit, Some(0))].into_iter(), |_, ended| {
             ended == 1
         });
         Ok(self.model.writer.alone(self.model.seed, probe, limit))
     }
 
-    fn ask_under_load(
+    fn send_under_load(
         &mut self,
         load: CheckLoad,
         probes: &[(Probe, u32)],
@@ -114,7 +114,7 @@ impl Prober for VirtualProber<'_> {
             Entry::Placeholder => (1, 1, None),
             Entry::Question(index) => match probes.get(index) {
                 Some((probe, limit)) => (prompt_tokens(probe), *limit, Some(index)),
-                None => (input_tokens, MOST_TOKENS, Some(index)),
+                None => (input_tokens, MAX_TOKENS, Some(index)),
             },
         };
         let batches =

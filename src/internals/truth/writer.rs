@@ -3,7 +3,7 @@
 use super::draw::chance;
 use crate::campaign::outputs::prober::ProbeReply;
 use crate::model::output_check::Language;
-use crate::model::outputs::{Choice, Reference, Said, Token};
+use crate::model::outputs::{Choice, GreedyReply, Reference, Token};
 use crate::random::Random;
 use crate::workload::probes::Probe;
 use itertools::Itertools;
@@ -182,9 +182,9 @@ fn damage(
     }
 }
 
-fn said(tokens: Vec<String>, limit: u32) -> Said {
+fn said(tokens: Vec<String>, limit: u32) -> GreedyReply {
     let reached_its_limit = tokens.len() >= limit as usize;
-    Said {
+    GreedyReply {
         text: tokens.iter().take(limit as usize).join(""),
         reached_its_limit,
         input_tokens: None,

@@ -13,7 +13,7 @@ const WAIT_OVER_ARRIVAL: u64 = 10;
 const MANY_TOKENS: u32 = 8;
 
 /// A reply under `MANY_TOKENS` counts as buffered only if it has at least this many events.
-const FEWEST_EVENTS: usize = 3;
+const MIN_EVENTS: usize = 3;
 /// A reply under `MANY_TOKENS` counts as buffered only if the client waited at least this long per token.
 const USUAL_STEP_US: u64 = 2000;
 
@@ -47,7 +47,7 @@ impl Record {
         };
         let decode_us = self.decode_us();
         if tokens < MANY_TOKENS {
-            return self.events_us.len() >= FEWEST_EVENTS
+            return self.events_us.len() >= MIN_EVENTS
                 && decode_us == 0
                 && wait_us >= u64::from(tokens) * USUAL_STEP_US;
         }
@@ -58,7 +58,7 @@ impl Record {
     fn came_in_blocks(&self) -> bool {
         let events = self.events_us.len();
         let wait_us = self.events_us.last().copied().unwrap_or(0);
-        if events < FEWEST_EVENTS || wait_us < events as u64 * SHORTEST_STEP_US {
+        if events < MIN_EVENTS || wait_us < events as u64 * SHORTEST_STEP_US {
             return false;
         }
         let mut together = 0usize;

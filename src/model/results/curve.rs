@@ -118,7 +118,7 @@ pub struct Level {
     pub mean: Option<Mean>,
     /// The index of each repeat in `Results::cells`.
     #[serde(skip)]
-    pub places: Vec<usize>,
+    pub cell_indexes: Vec<usize>,
     /// The index in `Results::cells` of the repeat with the median throughput. With an even number of
     /// repeats, this is the slower of the two middle repeats.
     #[serde(skip)]
@@ -184,7 +184,7 @@ pub struct Bracket {
     /// The highest level that passes and is below every failing level.
     pub passes: Option<usize>,
     /// The lowest level that fails.
-    pub too_much: Option<usize>,
+    pub lowest_failing: Option<usize>,
     /// The level that makes the highest passing load inconclusive, and the reason.
     pub obstacle: Option<(usize, Reason)>,
 }

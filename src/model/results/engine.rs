@@ -6,7 +6,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// If the server generated more than this multiple of the client's tokens, it also served another client.
-const MOST_OUTPUT_OVER_CLIENT: f64 = 1.02;
+const MAX_OUTPUT_OVER_CLIENT: f64 = 1.02;
 
 /// A KV cache counts as full once this share of it has been in use.
 const FULL_KV_CACHE: f64 = 0.9;
@@ -64,7 +64,7 @@ pub struct EngineReport {
 impl EngineReport {
     /// Whether the server generated tokens for another client.
     pub fn served_others(&self) -> bool {
-        let most = self.client_output_limit * MOST_OUTPUT_OVER_CLIENT + self.rounding;
+        let most = self.client_output_limit * MAX_OUTPUT_OVER_CLIENT + self.rounding;
         self.output_tokens.is_some_and(|server_tokens| server_tokens > most)
     }
 

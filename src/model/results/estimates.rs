@@ -46,7 +46,7 @@ pub struct Estimates {
 pub struct Sustained {
     pub verdict: Verdict,
     /// Whether the server kept up by the point estimate, ignoring its interval.
-    pub seems_so: bool,
+    pub is_likely: bool,
 }
 
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Estimates {
     /// Whether the load passes by the point estimates, ignoring their intervals.
     pub fn seems_to_pass(&self) -> bool {
         self.verdicts().all(|verdict| verdict != Verdict::No)
-            && self.sustained.is_none_or(|sustained| sustained.seems_so)
+            && self.sustained.is_none_or(|sustained| sustained.is_likely)
             && self.slo.as_ref().and_then(SloReport::share_of_limit) <= Some(1.0)
     }
 }

@@ -119,7 +119,7 @@ impl Rates {
 
     /// Clears the request and token rates. This is for a cell whose sessions were ended during their pauses,
     /// because the rates would not include those pauses.
-    pub fn withdraw(&mut self) {
+    pub fn clear_rates(&mut self) {
         *self =
             Self { duration_s: self.duration_s, sent_per_s: self.sent_per_s, ..Self::default() };
     }

@@ -46,7 +46,7 @@ pub struct Results {
 impl Results {
     /// Whether there are too many curves to describe each curve.
     pub fn is_a_campaign(&self) -> bool {
-        const MOST_CURVES: usize = 6;
-        self.curves.len() > MOST_CURVES
+        const MAX_CURVES: usize = 6;
+        self.curves.len() > MAX_CURVES
     }
 }

@@ -35,7 +35,7 @@ pub struct Return {
     /// request found in the cache.
     pub depth: f64,
     pub found_any: bool,
-    pub lost_much: bool,
+    pub lost_many_tokens: bool,
 }
 
 /// How many sessions fit in the prefix cache of a curve's server.

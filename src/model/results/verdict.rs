@@ -94,7 +94,7 @@ impl Default for Validity {
 
 impl Validity {
     /// Whether the server was working, and did not serve the load correctly.
-    pub fn is_too_much(self) -> bool {
+    pub fn is_failure(self) -> bool {
         matches!(self, Self::Refused | Self::Corrupt)
     }
 

@@ -2,7 +2,7 @@
 //! ambiguous.
 
 use crate::error::require;
-use crate::model::length::MOST_TOKENS;
+use crate::model::length::MAX_TOKENS;
 use crate::plan::settings::MAX_PREFIX_GROUPS;
 use crate::plan::units::{self, MAX_CONCURRENCY};
 use anyhow::Result;
@@ -248,9 +248,9 @@ impl Line {
 
 fn length(text: &str) -> Result<u32, String> {
     match text.trim().parse() {
-        Ok(tokens @ ..=MOST_TOKENS) => Ok(tokens),
+        Ok(tokens @ ..=MAX_TOKENS) => Ok(tokens),
         _ => Err(format!(
-            "write a whole number of tokens up to {MOST_TOKENS}, with no thousands separator"
+            "write a whole number of tokens up to {MAX_TOKENS}, with no thousands separator"
         )),
     }
 }

@@ -111,7 +111,7 @@ impl Translation {
         // In vLLM, the next two flags affect only the completions API. A line that names no API uses
         // completions in vLLM, but chat in inferload.
         match (line.logprobs, api) {
-            (Some(count), Some(api)) if !api.converses() => {
+            (Some(count), Some(api)) if !api.has_conversations() => {
                 fields.insert("logprobs".to_owned(), count.into());
             }
             (Some(count), None) => {

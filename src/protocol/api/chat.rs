@@ -21,7 +21,7 @@ pub static API: Api = Api {
     prompt,
     settings,
     logprobs: Some(Logprobs {
-        spec: |tokens| json!({ "logprobs": true, "top_logprobs": tokens }),
+        request_fields: |tokens| json!({ "logprobs": true, "top_logprobs": tokens }),
         read: openai::logprobs::read,
     }),
     last_event: None,

@@ -18,7 +18,7 @@ pub static API: Api = Api {
     prompt,
     settings,
     logprobs: Some(Logprobs {
-        spec: |tokens| json!({ "logprobs": tokens }),
+        request_fields: |tokens| json!({ "logprobs": tokens }),
         read: openai::logprobs::read,
     }),
     last_event: None,

@@ -52,7 +52,7 @@ pub struct Pooling {
 /// How to request and read the log-probabilities of a reply that is not streamed.
 pub struct Logprobs {
     /// Builds the body members that request the log-probabilities of this many tokens at each position.
-    pub spec: fn(u32) -> Value,
+    pub request_fields: fn(u32) -> Value,
     pub read: fn(&Value) -> Vec<Choice>,
 }
 
@@ -66,7 +66,7 @@ pub struct MessageFormat {
 }
 
 impl Api {
-    pub fn converses(&self) -> bool {
+    pub fn has_conversations(&self) -> bool {
         self.message_format.is_some()
     }
 

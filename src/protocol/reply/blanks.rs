@@ -3,22 +3,22 @@
 //! vLLM sends a blank for each token that ends inside a character or is not shown. Gateways send blanks to
 //! keep a stream open. Only the end of the reply shows which kind they were.
 
-use super::{Blank, MOST_EVENTS, Reply, TokenEvent};
+use super::{Blank, MAX_EVENTS, Reply, TokenEvent};
 use crate::model::time::Nanos;
 
 /// With fewer blanks after the first text than this, one keep-alive could be mistaken for the end-of-text
 /// token.
-const FEWEST_BLANKS: usize = 2;
+const MIN_BLANKS: usize = 2;
 
 /// In a reply with fewer events than this, keep-alives could match the token count by chance.
-const FEWEST_EVENTS_TO_MATCH: usize = 12;
+const MIN_EVENTS_TO_MATCH: usize = 12;
 
 impl Reply {
     pub(super) fn add_blank(&mut self, at: Nanos) {
         if self.blanks.capacity() == 0 {
             self.blanks.reserve(self.events.capacity());
         }
-        if self.blanks.len() + self.events.len() < MOST_EVENTS {
+        if self.blanks.len() + self.events.len() < MAX_EVENTS {
             let events_before = self.events.len() as u32;
             self.blanks.push(Blank { at, events_before, content_end: self.content.len() as u32 });
         }
@@ -28,7 +28,7 @@ impl Reply {
     pub(super) fn settle_blanks(&mut self) {
         let all = std::mem::take(&mut self.blanks);
         let leading = all.iter().take_while(|blank| blank.events_before == 0).count();
-        if all.len() - leading < FEWEST_BLANKS || self.event_tokens().is_some() {
+        if all.len() - leading < MIN_BLANKS || self.event_tokens().is_some() {
             return;
         }
         // Of the blanks before any text, only the bytes of the first character are known to be tokens.
@@ -56,7 +56,7 @@ impl Reply {
         match (tokens as usize).checked_sub(events) {
             None => false,
             // The end-of-text token is counted, and has no event.
-            Some(0 | 1) if events >= FEWEST_EVENTS_TO_MATCH => true,
+            Some(0 | 1) if events >= MIN_EVENTS_TO_MATCH => true,
             Some(_) => characters_explain_them,
         }
     }

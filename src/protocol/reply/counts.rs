@@ -9,7 +9,7 @@ use crate::protocol::event::{Event, Timings};
 use crate::protocol::pattern::Running;
 
 /// The tags and headers around reasoning are counted but not shown. They take fewer tokens than this.
-const MOST_MARKUP_TOKENS: usize = 16;
+const MAX_MARKUP_TOKENS: usize = 16;
 
 /// The typical number of bytes per token. It gives an estimate for a reply that has neither a stream nor a
 /// count.
@@ -25,7 +25,7 @@ impl Reply {
         let Some((limit, counted)) = limit.zip(self.output_tokens) else { return false };
         let shown = self.events.len().max(self.text_bytes() / BYTES_PER_TOKEN);
         let allowed = shown.max(limit as usize) + self.reasoning_tokens.unwrap_or(0) as usize;
-        counted as usize > IMPOSSIBLE_FACTOR * allowed + MOST_MARKUP_TOKENS
+        counted as usize > IMPOSSIBLE_FACTOR * allowed + MAX_MARKUP_TOKENS
     }
 
     pub fn forget_output_count(&mut self) {
@@ -219,10 +219,10 @@ impl Reply {
     /// so text with fewer bytes than tokens is a summary.
     fn hides_unknown_share(&self, tokens: usize) -> bool {
         if self.has_sealed_reasoning && self.reasoning_tokens.is_none() {
-            return self.reasoning.is_empty() || tokens > self.text_bytes() + MOST_MARKUP_TOKENS;
+            return self.reasoning.is_empty() || tokens > self.text_bytes() + MAX_MARKUP_TOKENS;
         }
         !self.reasoning.is_empty()
-            && self.reasoning_within_output() as usize > self.reasoning.len() + MOST_MARKUP_TOKENS
+            && self.reasoning_within_output() as usize > self.reasoning.len() + MAX_MARKUP_TOKENS
     }
 }
 

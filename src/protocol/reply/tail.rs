@@ -11,7 +11,7 @@ use crate::model::time::Nanos;
 const SHORTEST_TAIL_GAPS: Nanos = 2;
 
 /// Prose and code have 3 to 6 bytes per token.
-const MOST_BYTES_PER_TOKEN: f64 = 8.0;
+const MAX_BYTES_PER_TOKEN: f64 = 8.0;
 
 impl Reply {
     /// Adds a token event at the finish, if the count and the text show that the server was still generating.
@@ -46,6 +46,6 @@ impl Reply {
         // If the finish reason was only delayed, these few tokens could not hold all of the text.
         let sent_share = sending as f64 / (sending + silence) as f64;
         let sent_tokens = (f64::from(tokens) * sent_share).max(events.into());
-        self.text_bytes() as f64 <= MOST_BYTES_PER_TOKEN * sent_tokens
+        self.text_bytes() as f64 <= MAX_BYTES_PER_TOKEN * sent_tokens
     }
 }

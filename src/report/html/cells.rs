@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 /// The most bins and bars of all the cells together, which with the next keeps the page small.
 const ALL_STEPS: usize = 6000;
 /// However many cells there are, each keeps so many.
-const FEWEST_STEPS: usize = 16;
+const MIN_STEPS: usize = 16;
 const DISTRIBUTED: [&Metric; 5] = [&TTFT, &TPOT, &E2E, &ITL, &STEP_TIME];
 const WITH_HISTOGRAMS: [&Metric; 3] = [&TTFT, &TPOT, &E2E];
 const STATISTICS: [&str; 7] = ["count", "mean", "p50", "p90", "p95", "p99", "max"];
@@ -35,7 +35,7 @@ impl Texts {
 
 pub fn data(rows: &Rows) -> Value {
     let keys: Vec<&RowKey> = rows.keys.iter().filter(|key| key.varies()).collect();
-    let steps = (ALL_STEPS / rows.cells.len().max(1)).max(FEWEST_STEPS);
+    let steps = (ALL_STEPS / rows.cells.len().max(1)).max(MIN_STEPS);
     let mut texts = Texts::default();
     let mut cells = Vec::new();
     for (row, cell) in rows.cells.iter().enumerate() {

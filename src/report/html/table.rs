@@ -5,7 +5,7 @@ use askama::Template;
 use itertools::Itertools;
 
 /// A longer table starts closed, so that the page opens quickly.
-const MOST_OPEN_ROWS: usize = 350;
+const MAX_OPEN_ROWS: usize = 350;
 
 #[derive(Template)]
 #[template(path = "table.html")]
@@ -26,7 +26,7 @@ impl<'a> TableView<'a> {
             table,
             header,
             are_words: table.are_words(),
-            is_folded: is_folded || rows.len() > MOST_OPEN_ROWS,
+            is_folded: is_folded || rows.len() > MAX_OPEN_ROWS,
             rows,
         }
     }

@@ -17,7 +17,7 @@ use crate::report::wording::{captions, verdict};
 use crate::stats::estimate::Estimate;
 
 /// With more configurations than this, the main table shows only the best for each workload.
-const MOST_IN_FULL: usize = 12;
+const MAX_IN_FULL: usize = 12;
 
 /// The main table of a run that compares configurations, or that has many curves. Otherwise it is empty. Further
 /// tables are added to `details`.
@@ -33,7 +33,7 @@ pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Tabl
         .titled(&captions::all_configurations(goals, is_per_gpu));
     let winners = winners(results);
     let has_several_purchases = goals.users.is_some() && winners.len() > 1;
-    if all.len() <= MOST_IN_FULL
+    if all.len() <= MAX_IN_FULL
         && !has_several_purchases
         && (rows.is_a_campaign() || !goals.slo.is_empty())
     {

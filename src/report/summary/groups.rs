@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 /// More rows than this are left to `groups.csv`.
-const MOST_ROWS: usize = 2000;
+const MAX_ROWS: usize = 2000;
 
 /// One way to sort a cell's requests.
 struct Grouping<K: 'static> {
@@ -37,7 +37,7 @@ impl<K: Ord + Display> Grouping<K> {
     /// A row for each group of each cell.
     fn table(&self, cells: &[CellResult], row_keys: &[RowKey]) -> Table {
         let sizes = || cells.iter().map(|cell| (self.groups)(cell).len());
-        if sizes().all(|groups| groups < 2) || sizes().sum::<usize>() > MOST_ROWS {
+        if sizes().all(|groups| groups < 2) || sizes().sum::<usize>() > MAX_ROWS {
             return Table::default();
         }
         let mut places = Vec::new();

@@ -50,7 +50,7 @@ impl<'a> Rows<'a> {
     pub fn row_of_each_cell(&self) -> HashMap<usize, usize> {
         let levels = self.levels.iter().enumerate();
         levels
-            .flat_map(|(row, (_, level))| level.places.iter().map(move |&cell| (cell, row)))
+            .flat_map(|(row, (_, level))| level.cell_indexes.iter().map(move |&cell| (cell, row)))
             .collect()
     }
 

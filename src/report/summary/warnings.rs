@@ -3,7 +3,6 @@
 use super::failures::error_pattern;
 use super::row_keys::{self, RowKey};
 use super::rows::Rows;
-use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
@@ -80,5 +79,5 @@ fn obstacles(results: &Results) -> HashSet<usize> {
         curve.levels.len() > 1 || !curve.any_cell(&results.cells).goals.slo.is_empty()
     });
     let levels = curves.filter_map(|curve| Some(&curve.levels[curve.bracket?.obstacle?.0]));
-    levels.flat_map(|level| level.places.clone()).collect()
+    levels.flat_map(|level| level.cell_indexes.clone()).collect()
 }

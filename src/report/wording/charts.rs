@@ -6,7 +6,7 @@ use crate::model::text::{count, number, percent};
 use itertools::Itertools;
 
 /// A title names no more configurations than this.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 /// A title with the subject of its chart, and the series that the finding is about. Either may be empty.
 pub fn title(subject: &str, finding: &str, series: &str) -> String {
@@ -85,7 +85,7 @@ pub fn trouble(status: CellStatus, has_preemptions: bool) -> Option<&'static str
 
 /// Each limit is a configuration, a length in tokens, and the trouble at that length.
 pub fn length_limits(limits: &[(&str, f64, &String)]) -> String {
-    let named = limits.iter().take(MOST_NAMED).map(|(name, tokens, trouble)| {
+    let named = limits.iter().take(MAX_NAMED).map(|(name, tokens, trouble)| {
         format!(
             "with {} tokens, {} {trouble}",
             count(*tokens as u64),
@@ -93,9 +93,7 @@ pub fn length_limits(limits: &[(&str, f64, &String)]) -> String {
         )
     });
     named
-        .chain(
-            (limits.len() > MOST_NAMED).then(|| format!("and {} more", limits.len() - MOST_NAMED)),
-        )
+        .chain((limits.len() > MAX_NAMED).then(|| format!("and {} more", limits.len() - MAX_NAMED)))
         .join("; ")
 }
 
@@ -110,7 +108,7 @@ pub fn ratio_range(figure: &str, name: &str, baseline: &str, ends: [f64; 2]) -> 
 pub fn peaks(figure: &str, unit: &str, peaks: &[(&str, f64)]) -> String {
     let named = peaks
         .iter()
-        .take(MOST_NAMED)
+        .take(MAX_NAMED)
         .map(|(name, value)| format!("{} {unit} for {name}", number(*value)));
     format!("the highest {figure} is {}", super::phrases::list(named))
 }

@@ -68,7 +68,7 @@ const TERMS: [(&str, &[&str], &str); 20] = [
     (
         "Users per server",
         &["users per server", "One server carries"],
-        "The users that one server carries within the SLO, with a safety margin of 3.5% on the \
+        "The users that one server carries within the SLO, with a safety margin of 3% on the \
          latencies.",
     ),
     (

@@ -22,50 +22,115 @@ const WIDE_RANGE: f64 = 1.2;
 /// One statement for most findings. The first statement is the main one.
 pub fn of(fact: &Fact) -> Vec<Statement> {
     vec![match fact {
-            Fact::Purchase(purchase) => return capacity::purchase(*purchase),
-            Fact::Purchases { purchases, users, unserved } => return capacity::purchases(purchases, *users, *unserved),
-            Fact::CapacityUnknown(reason) => capacity::unknown(*reason),
-            Fact::CapacityWithOtherSlos(purchase) => capacity::with_other_slos(*purchase),
-            Fact::GpuCountUnknown => Statement::new("GPUs", "The number of GPUs per server is unknown, so there are no costs.").advise("Give --gpus-per-server."),
-            Fact::CapacityMayBeHigher => Statement::new("Upper limit", "A server may carry more users, because few loads near its limit were tested.").advise("Run with -c auto to find the limit. Fewer servers may be enough."),
-            Fact::Assumptions(all) => capacity::assumptions(all),
-            Fact::Ranking(ranking) => capacity::ranking(ranking),
-            Fact::CorruptOutput { corrupt, correct_up_to, models } => Statement::new("Output", format!("The output is corrupt at {}.", corrupt.name))
+        Fact::Purchase(purchase) => return capacity::purchase(*purchase),
+        Fact::Purchases { purchases, users, unserved } => {
+            return capacity::purchases(purchases, *users, *unserved);
+        }
+        Fact::CapacityUnknown(reason) => capacity::unknown(*reason),
+        Fact::CapacityWithOtherSlos(purchase) => capacity::with_other_slos(*purchase),
+        Fact::GpuCountUnknown => Statement::new(
+            "GPUs",
+            "The number of GPUs per server is unknown, so there are no costs.",
+        )
+        .advise("Give --gpus-per-server."),
+        Fact::CapacityMayBeHigher => Statement::new(
+            "Upper limit",
+            "A server may carry more users, because few loads near its limit were tested.",
+        )
+        .advise("Run with -c auto to find the limit. Fewer servers may be enough."),
+        Fact::Assumptions(all) => capacity::assumptions(all),
+        Fact::Ranking(ranking) => capacity::ranking(ranking),
+        Fact::CorruptOutput { corrupt, correct_up_to, models } => {
+            Statement::new("Output", format!("The output is corrupt at {}.", corrupt.name))
                 .and(correct_up_to.map(|level| format!("It is correct up to {}.", level.name)))
                 .and(Some("The corrupt level and all higher levels are excluded from the results."))
                 .and(unprobed(models))
-                .advise("Do not serve at that load. Repeat the test without speculation or prefix caching to find the cause."),
-            Fact::CorrectOutput { level, check, models } => Statement::new("Output", format!("The output is correct up to {}: none of {} probe replies was corrupt.", level.name, check.probes))
-                .and((check.failed > 0).then(|| format!("Another {} failed with an error.", check.failed)))
-                .and(unprobed(models)),
-            Fact::Cancellation { cell, cancellation: found } => cancellation(cell, *found),
-            Fact::BatchTime(batch) => batch_time(batch),
-            Fact::BatchTimeUnknown { jobs, .. } => Statement::new("Batch", format!("The time for {} is inconclusive, because no level has a valid steady throughput.", counted(*jobs, "job"))).advise("Measure for longer: raise --requests or --duration."),
-            Fact::HighestLoad(found) => load::highest(found),
-            Fact::SloMissed { level, limits, failed_share } => load::missed(level, limits, *failed_share),
-            Fact::SessionLimit { sessions, cause } => bottleneck::of_sessions(*cause, *sessions),
-            Fact::Depth { load, depths, decode, prefill } => depth(load, *depths, [("decoding", *decode), ("prefill", *prefill)]),
-            Fact::ImageCost { size, cost, under_load } => image_cost(*size, cost, under_load.as_ref()),
-            Fact::SweetSpot { spot, share, next_failing, fails_slo } => load::sweet_spot(spot, *share, *next_failing, *fails_slo),
-            Fact::SweetSpotOpen(reason @ Warning::ServerCap(_)) => Statement { topic: "Server limit".to_owned(), ..warning::of(reason) },
-    Fact::SweetSpotOpen(reason) => Statement { topic: "Sweet spot".to_owned(), ..warning::of(reason) },
-            Fact::SlotsAreEnough { slots } => Statement::new("Server limit", format!("The server runs {slots} requests at once. Throughput is flat before that limit, so a higher limit is unlikely to help.")),
-            Fact::QueuesAtSweetSpot { concurrency, running } => Statement::new("Queue", format!("At concurrency {concurrency}, at most {running} requests run, and the others queue."))
-                .advise(format!("Test concurrency {running}. It should give the same throughput with a lower latency.")),
-            Fact::Performance(cell) => performance(cell),
-            Fact::NoValidLevel(cell) => no_valid_level(cell),
-            Fact::Bottleneck { cell, bottleneck: found } => bottleneck::of(found, Some(&cell.settings.load.describe())),
-            Fact::Categories(cell) => categories(cell),
-            Fact::CacheFit { fit, system_prompt_tokens } => cache_fit(fit, *system_prompt_tokens),
-            Fact::ThroughputAtSpeeds(speeds) => Statement::new("Trade-off", format!("Interpolated throughput: {}.", speeds.iter().map(|it| at_speed(it)).join("; "))),
-            Fact::Scaling { baseline, speedups, tp_doubling } => scaling(baseline, speedups, *tp_doubling),
-            Fact::JoinedRunsDiffer { curve, has_replaced_cells } => {
-                let differences = curve.differences.iter().map(|it| format!("The joined runs differ in {}: {}.", it.name, it.joined(", then ")));
-                let replaced = has_replaced_cells.then(|| "For a level that this affects, only the later run counts.".to_owned());
-                Statement::new("Joined runs", differences.chain(replaced).join(" "))
-            }
-            Fact::Campaign(cells) => campaign(cells),
-        }]
+                .advise(
+                    "Do not serve at that load. Repeat the test without speculation or prefix \
+                     caching to find the cause.",
+                )
+        }
+        Fact::CorrectOutput { level, check, models } => Statement::new(
+            "Output",
+            format!(
+                "The output is correct up to {}: none of {} probe replies was corrupt.",
+                level.name, check.probes
+            ),
+        )
+        .and((check.failed > 0).then(|| format!("Another {} failed with an error.", check.failed)))
+        .and(unprobed(models)),
+        Fact::Cancellation { cell, cancellation: found } => cancellation(cell, *found),
+        Fact::BatchTime(batch) => batch_time(batch),
+        Fact::BatchTimeUnknown { jobs, .. } => Statement::new(
+            "Batch",
+            format!(
+                "The time for {} is inconclusive, because no level has a valid steady throughput.",
+                counted(*jobs, "job")
+            ),
+        )
+        .advise("Measure for longer: raise --requests or --duration."),
+        Fact::HighestLoad(found) => load::highest(found),
+        Fact::SloMissed { level, limits, failed_share } => {
+            load::missed(level, limits, *failed_share)
+        }
+        Fact::SessionLimit { sessions, cause } => bottleneck::of_sessions(*cause, *sessions),
+        Fact::Depth { load, depths, decode, prefill } => {
+            depth(load, *depths, [("decoding", *decode), ("prefill", *prefill)])
+        }
+        Fact::ImageCost { size, cost, under_load } => image_cost(*size, cost, under_load.as_ref()),
+        Fact::SweetSpot { spot, share, next_failing, fails_slo } => {
+            load::sweet_spot(spot, *share, *next_failing, *fails_slo)
+        }
+        Fact::SweetSpotOpen(reason @ Warning::ServerCap(_)) => {
+            Statement { topic: "Server limit".to_owned(), ..warning::of(reason) }
+        }
+        Fact::SweetSpotOpen(reason) => {
+            Statement { topic: "Sweet spot".to_owned(), ..warning::of(reason) }
+        }
+        Fact::SlotsAreEnough { slots } => Statement::new(
+            "Server limit",
+            format!(
+                "The server runs {slots} requests at once. Throughput is flat before that limit, \
+                 so a higher limit is unlikely to help."
+            ),
+        ),
+        Fact::QueuesAtSweetSpot { concurrency, running } => Statement::new(
+            "Queue",
+            format!(
+                "At concurrency {concurrency}, at most {running} requests run, and the others \
+                 queue."
+            ),
+        )
+        .advise(format!(
+            "Test concurrency {running}. It should give the same throughput with a lower latency."
+        )),
+        Fact::Performance(cell) => performance(cell),
+        Fact::NoValidLevel(cell) => no_valid_level(cell),
+        Fact::Bottleneck { cell, bottleneck: found } => {
+            bottleneck::of(found, Some(&cell.settings.load.describe()))
+        }
+        Fact::Categories(cell) => categories(cell),
+        Fact::CacheFit { fit, system_prompt_tokens } => cache_fit(fit, *system_prompt_tokens),
+        Fact::ThroughputAtSpeeds(speeds) => Statement::new(
+            "Trade-off",
+            format!(
+                "Interpolated throughput: {}.",
+                speeds.iter().map(|it| at_speed(it)).join("; ")
+            ),
+        ),
+        Fact::Scaling { baseline, speedups, tp_doubling } => {
+            scaling(baseline, speedups, *tp_doubling)
+        }
+        Fact::JoinedRunsDiffer { curve, has_replaced_cells } => {
+            let differences = curve.differences.iter().map(|it| {
+                format!("The joined runs differ in {}: {}.", it.name, it.joined(", then "))
+            });
+            let replaced = has_replaced_cells
+                .then(|| "For a level that this affects, only the later run counts.".to_owned());
+            Statement::new("Joined runs", differences.chain(replaced).join(" "))
+        }
+        Fact::Campaign(cells) => campaign(cells),
+    }]
 }
 
 /// The question that a finding answers, and the answer in a word or two. One result can list several of these.

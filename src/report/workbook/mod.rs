@@ -11,7 +11,7 @@ use rust_xlsxwriter::{Workbook, Worksheet};
 use serde_json::json;
 
 /// Excel takes no more rows than this in a sheet, besides the header.
-const MOST_ROWS: usize = (1 << 20) - 1;
+const MAX_ROWS: usize = (1 << 20) - 1;
 
 /// What a report on a node is expected to have, in this order; and then the rate that the summary has, and what explains a thin or empty row.
 const CUSTOMERS_COLUMNS: &str = "model model_revision precision quantization tensor_parallel pipeline_parallel \
@@ -39,7 +39,7 @@ pub fn of(contents: &Contents, sheet: &Sheet, groups: Option<&Sheet>) -> Result<
             &mut book,
             "groups",
             &groups.columns,
-            &groups.rows[..groups.rows.len().min(MOST_ROWS)],
+            &groups.rows[..groups.rows.len().min(MAX_ROWS)],
         )?;
     }
     Ok(book.save_to_buffer()?)

@@ -19,7 +19,7 @@ const TITLE_SIZE: u8 = 16;
 /// In rows, and in pixels.
 const CHART_ROWS: u32 = 22;
 const CHART_SIZE: (u32, u32) = (900, 420);
-const MOST_SERIES: usize = 16;
+const MAX_SERIES: usize = 16;
 
 const LOAD: &str = "load";
 const THROUGHPUT: &str = "throughput_tok_per_sec";
@@ -123,7 +123,7 @@ fn write_chart(worksheet: &mut Worksheet, top: u32, rows: &Rows, curves: &[usize
     let header = top + CHART_ROWS;
     let mut chart = Chart::new(ChartType::ScatterStraightWithMarkers);
     let mut points = Vec::new();
-    for &curve in curves.iter().take(MOST_SERIES) {
+    for &curve in curves.iter().take(MAX_SERIES) {
         let first = header + 1 + points.len() as u32;
         for cell in rows.cells[rows.of_curves[curve].clone()]
             .iter()

@@ -79,7 +79,7 @@ impl<'a> Agents<'a> {
         for session in &trace.all {
             let calls = &session.session_plan.calls;
             let mut left_out = 0;
-            for reason in calls.iter().filter_map(|call| bounds.against_call(call)) {
+            for reason in calls.iter().filter_map(|call| bounds.why_call_is_unsendable(call)) {
                 *generator.facts.unsendable_rows.entry(reason.to_owned()).or_default() += 1;
                 left_out += 1;
             }
@@ -95,8 +95,8 @@ impl<'a> Agents<'a> {
     }
 
     /// The reason why the requested lengths cannot be sent. None if they can be sent.
-    pub fn objection(&self) -> Option<String> {
-        if let Self::Synthetic(shape) = self { shape.objection() } else { None }
+    pub fn why_unsendable(&self) -> Option<String> {
+        if let Self::Synthetic(shape) = self { shape.why_unsendable() } else { None }
     }
 
     /// A notice if the agents use a context length that the user may not expect.
@@ -135,7 +135,7 @@ impl<'a> Agents<'a> {
     ) -> impl Iterator<Item = Result<Script>> + 's {
         self.plans(generator, phase, indices).map_ok(move |plan| {
             let model = generator.model_named(Some(&plan.template.model));
-            let can_send = |call| model.bounds().against_call(call).is_none();
+            let can_send = |call| model.bounds().why_call_is_unsendable(call).is_none();
             let call = plan.session_plan.calls.iter().position(can_send).unwrap_or(0);
             let (spec, requested) = actions::call(&plan, call, Purpose::Turn, 1.0);
             let spec = RequestSpec { prompt: request_builder::first_prompt(&plan, call), ..spec };
@@ -234,7 +234,8 @@ impl<'a> Agents<'a> {
         };
         let pace = generator.cell.work.pace().unwrap_or_default();
         let bounds = generator.models[0].bounds();
-        let can_send = |call: usize| bounds.against_call(&session_plan.calls[call]).is_none();
+        let can_send =
+            |call: usize| bounds.why_call_is_unsendable(&session_plan.calls[call]).is_none();
         session_plan.chains =
             session_plan.chains.iter().map(|steps| adjust_steps(steps, pace, can_send)).collect();
         session_plan
@@ -393,7 +394,7 @@ fn recorded(
 ) -> Text {
     let control = generator.facts.cache_control;
     spec.salt = cache::salt(control, scope);
-    if generator.models[0].template.api.converses() {
+    if generator.models[0].template.api.has_conversations() {
         spec.options =
             typed::options(Map::from_iter([("tools".to_owned(), transcript.tools.clone())]));
     }

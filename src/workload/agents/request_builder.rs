@@ -5,7 +5,7 @@ use super::plan::Plan;
 use super::text::Text;
 use crate::model::agents::History as Replies;
 use crate::model::session_plan::Shares;
-use crate::protocol::history::{Envelope, History, Said};
+use crate::protocol::history::{EncodedMessages, Envelope, History};
 use crate::protocol::spec::{Content, Message, Prompt, RequestSpec};
 use crate::protocol::splice::{self, GAP};
 use crate::workload::prose::framed;
@@ -73,7 +73,7 @@ impl RequestBuilder {
         };
         let after_the_reply = &plan.text.messages(&plan.session_plan, call)[1..];
         Body::AfterReply(
-            Said::new(template, &spec.salt, after_the_reply),
+            EncodedMessages::new(template, &spec.salt, after_the_reply),
             envelope.under(template, &spec),
         )
     }
@@ -90,7 +90,7 @@ impl RequestBuilder {
         let ongoing = self.history.take().filter(|&(_, reached)| reached >= first);
         let (mut history, reached) = ongoing.unwrap_or_else(begin);
         let encoded_turn =
-            |call| Said::new(template, &spec.salt, &text.messages(session_plan, call));
+            |call| EncodedMessages::new(template, &spec.salt, &text.messages(session_plan, call));
         let envelope = history.envelope().under(template, spec);
         history.add((reached + 1..=call).map(encoded_turn), envelope);
         history
@@ -102,7 +102,7 @@ impl RequestBuilder {
 fn piece_numbers(plan: &Plan, call: usize) -> Option<Vec<usize>> {
     match &plan.text {
         Text::Segments { segments, .. } => Some(segments.path(call)),
-        _ => (!plan.template.api.converses()).then(|| (0..=call).collect()),
+        _ => (!plan.template.api.has_conversations()).then(|| (0..=call).collect()),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Generating the session plans of synthetic agents.
 
 use crate::model::agents::Agents;
-use crate::model::between::MOST_TURNS;
-use crate::model::length::{Length, MOST_TOKENS};
+use crate::model::between::MAX_TURNS;
+use crate::model::length::{Length, MAX_TOKENS};
 use crate::model::session_plan::{SessionPlan, Shares};
 use crate::model::time::{Nanos, SECOND};
 use crate::model::work::Work;
@@ -90,11 +90,11 @@ impl Spread {
 impl Shape {
     /// `context` is the server's context length in tokens, or None if the server does not report it.
     pub fn new(agents: &Agents, work: &Work, prose: &Prose, context: Option<u64>) -> Self {
-        let context = context.map(|tokens| tokens.min(MOST_TOKENS.into()) as u32);
+        let context = context.map(|tokens| tokens.min(MAX_TOKENS.into()) as u32);
         let twice_first_prompt = 2 * agents.first_tokens.as_ref().map_or(0, Length::most);
         let context = match (agents.context, context) {
             (Some(given), _) => given.min(context.unwrap_or(given)),
-            (None, _) if !agents.preset => context.unwrap_or(MOST_TOKENS),
+            (None, _) if !agents.preset => context.unwrap_or(MAX_TOKENS),
             (None, Some(reported)) => reported.min(LARGEST_CONTEXT.max(twice_first_prompt)),
             (None, None) => FULL_CONTEXT.max(twice_first_prompt),
         };
@@ -126,7 +126,7 @@ impl Shape {
     }
 
     /// The reason why the requested lengths cannot be sent. None if they can be sent.
-    pub fn objection(&self) -> Option<String> {
+    pub fn why_unsendable(&self) -> Option<String> {
         let most = |length: &Option<Length>| length.as_ref().map_or(0, Length::most);
         let first = most(&self.agents.first_tokens).max(self.shortest_first);
         let output = most(&self.output_tokens).max(1);
@@ -172,7 +172,7 @@ impl Shape {
     }
 
     fn turns(&self, share: f64) -> u32 {
-        let usual = || (TURNS.at(share).round() as u32).clamp(1, MOST_TURNS);
+        let usual = || (TURNS.at(share).round() as u32).clamp(1, MAX_TURNS);
         self.agents.turns.map_or_else(usual, |turns| turns.at(share))
     }
 

@@ -92,7 +92,7 @@ impl Probe {
 
     pub fn spec(&self, api: &Api) -> RequestSpec {
         let passage = &self.passage;
-        if !api.converses() {
+        if !api.has_conversations() {
             return RequestSpec::new(Prompt::Text(format!(
                 "{INSTRUCTION}\n\nText:\n{passage}\n\nCopy:\n{passage}\n\nCopy:\n"
             )));

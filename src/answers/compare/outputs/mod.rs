@@ -6,7 +6,7 @@
 
 use super::measured::Measured;
 use crate::analysis::divergence::{self, Aligned, Margin, same_start};
-use crate::model::outputs::{Said, SavedPrompt};
+use crate::model::outputs::{GreedyReply, SavedPrompt};
 use crate::stats::quantile;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -15,7 +15,7 @@ use std::collections::HashMap;
 pub const TIE: f64 = 0.5;
 
 /// If more than this share of a set-up's references is not greedy, none of its references is used.
-const MOST_NOT_GREEDY: f64 = 0.25;
+const MAX_NOT_GREEDY: f64 = 0.25;
 
 /// How much of the text on each side of a divergence is shown.
 const CHARACTERS_SHOWN: usize = 40;
@@ -52,7 +52,7 @@ pub struct Outputs {
     pub corrupt_at: Option<String>,
     /// Whether either set-up was run with `--check-outputs`.
     #[serde(skip)]
-    pub was_asked: bool,
+    pub was_checked: bool,
 }
 
 /// Why the verdict is unknown.
@@ -162,7 +162,7 @@ impl<'a> CellReplies<'a> {
         let mut references: HashMap<_, _> = prompts().filter_map(aligned).collect();
         let all = references.len() as f64;
         references.retain(|_, reference| reference.is_greedy());
-        let why_no_references = if (references.len() as f64) < (1.0 - MOST_NOT_GREEDY) * all {
+        let why_no_references = if (references.len() as f64) < (1.0 - MAX_NOT_GREEDY) * all {
             references.clear();
             Unknown::NotGreedy
         } else {
@@ -203,14 +203,14 @@ impl Evidence {
 
     fn add_replies(
         &mut self,
-        replies: [&Said; 2],
+        replies: [&GreedyReply; 2],
         references: [Option<&Aligned>; 2],
         saved: &SavedPrompt,
         theirs: &CellReplies,
     ) {
         self.replies += 1;
         self.tokenized_differently += usize::from(are_tokenized_differently(replies, references));
-        let Some(offset) = divergence::place(replies[0], replies[1]) else {
+        let Some(offset) = divergence::offset(replies[0], replies[1]) else {
             self.identical += 1;
             return;
         };
@@ -270,7 +270,7 @@ impl Evidence {
                 })
             },
             corrupt_at: self.corrupt_at,
-            was_asked: checked.contains(&true),
+            was_checked: checked.contains(&true),
         }
     }
 
@@ -301,7 +301,10 @@ impl Evidence {
     }
 }
 
-fn are_tokenized_differently(replies: [&Said; 2], references: [Option<&Aligned>; 2]) -> bool {
+fn are_tokenized_differently(
+    replies: [&GreedyReply; 2],
+    references: [Option<&Aligned>; 2],
+) -> bool {
     let counts = replies[0].input_tokens.zip(replies[1].input_tokens);
     let prompts_differ = counts.is_some_and(|(ours, theirs)| ours != theirs);
     let [Some(ours), Some(theirs)] = references else { return prompts_differ };
@@ -314,7 +317,7 @@ fn are_tokenized_differently(replies: [&Said; 2], references: [Option<&Aligned>;
 }
 
 impl Divergence {
-    fn new(replies: [&Said; 2], saved: &SavedPrompt, load: String) -> Self {
+    fn new(replies: [&GreedyReply; 2], saved: &SavedPrompt, load: String) -> Self {
         let (shared, [baseline, other]) =
             divergence::around(replies.map(|reply| &*reply.text), CHARACTERS_SHOWN);
         Self {

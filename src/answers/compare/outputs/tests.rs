@@ -21,7 +21,7 @@ fn reference(tokens: &str) -> Reference {
 
 /// A run with one reply. A text that ends in `…` has reached its token limit.
 fn run(text: &str, reference: Option<Reference>) -> Vec<Measured> {
-    let reply = Said {
+    let reply = GreedyReply {
         text: text.trim_end_matches('…').to_owned(),
         reached_its_limit: text.ends_with('…'),
         input_tokens: Some(10),
@@ -112,7 +112,7 @@ fn log_probabilities_from_before_a_penalty_show_no_ties() {
 
 #[test]
 fn a_prompt_that_only_one_set_up_answers_is_not_ignored() {
-    let with_more = |more: Option<Said>| {
+    let with_more = |more: Option<GreedyReply>| {
         let mut run = run("Same", None);
         let same = run[0].prompts[0].clone();
         run[0].prompts.push(SavedPrompt { prompt: "2".to_owned(), ..same });
@@ -123,7 +123,10 @@ fn a_prompt_that_only_one_set_up_answers_is_not_ignored() {
         });
         run
     };
-    assert_eq!(judge(&with_more(Some(Said::default())), &with_more(None)).0, Sameness::Unknown);
+    assert_eq!(
+        judge(&with_more(Some(GreedyReply::default())), &with_more(None)).0,
+        Sameness::Unknown
+    );
     assert_eq!(judge(&with_more(None), &with_more(None)).0, Sameness::Identical);
 }
 

@@ -156,7 +156,7 @@ fn forecast(
     };
     let mut trials: Vec<Trial> = drafting.iter().filter_map(trial).collect();
     let plain = step(plain)?;
-    trials.retain(|trial| trial.step.clean_ms >= twins::LEAST_STEP_RATIO * plain.clean_ms);
+    trials.retain(|trial| trial.step.clean_ms >= twins::MIN_STEP_RATIO * plain.clean_ms);
     (!trials.is_empty()).then(|| (Forecast::new(plain, trials, most_fixed_ms), plain))
 }
 

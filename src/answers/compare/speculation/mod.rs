@@ -8,7 +8,7 @@ mod twins;
 
 pub use advice::{Advice, NoAdvice, Setting, Studies};
 pub use parts::{End, Level, Parts, Study};
-pub use twins::LEAST_STEP_RATIO;
+pub use twins::MIN_STEP_RATIO;
 
 use super::contender::Contender;
 

@@ -17,7 +17,7 @@ const SAME_DRAFTER_WITHIN: f64 = 0.1;
 
 /// Drafting cannot shorten a step. If an arm's step takes less than this share of another arm's step, then
 /// its server is faster or has changed speed.
-pub const LEAST_STEP_RATIO: f64 = 0.9;
+pub const MIN_STEP_RATIO: f64 = 0.9;
 
 /// Arms that use the same drafter at different lengths, and their twin without speculation.
 pub struct Family<'a> {
@@ -41,7 +41,7 @@ pub fn without_speculation<'a>(arm: &Contender, all: &'a [Contender]) -> Vec<&'a
         let Some(&lightest) = alike(&levels, &their_levels).first() else { continue };
         let [ours, theirs] = [&levels[lightest.ours], &their_levels[lightest.theirs]];
         let step_ratio = Pace::of(ours).zip(Pace::of(theirs)).map_or(1.0, |(a, b)| a.ms / b.ms);
-        if has_the_server_of(ours.cell(), theirs.cell()) && step_ratio >= LEAST_STEP_RATIO {
+        if has_the_server_of(ours.cell(), theirs.cell()) && step_ratio >= MIN_STEP_RATIO {
             candidates.push((other, distance(ours.cell(), theirs.cell()), step_ratio));
         }
     }
