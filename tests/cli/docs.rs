@@ -1,26 +1,27 @@
 //! The README and the manual: their commands work, and what they name exists.
 
-use crate::support::{Place, Sim};
+use crate::support::{Output, Place, Sim};
 use itertools::Itertools;
 use std::collections::HashSet;
 use std::path::Path;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Flags of the servers and tools that the manual speaks of.
+/// Flags of the other servers and tools that the manual mentions.
 const OTHERS_FLAGS: &str = "--bench --git --locked --path --release --test --no-deps \
     --aiperf --models --vllm-rs --policy --session-key --collect-interval --enable-metrics \
     --block-size --kv-cache-dtype --max-num-batched-tokens --max-num-seqs \
-    --per-request-spec-decode-metrics --batch-size --metrics --parallel --repeat-penalty --spec-ngram-";
+    --per-request-spec-decode-metrics --batch-size --metrics --parallel --repeat-penalty --spec-ngram- \
+    --spec-draft-n-max --speculative-config --tensor-parallel-size --above --damage --share";
 
-/// Their fields and settings.
-const OTHERS_NAMES: &str = "return_perf_metrics cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench";
+/// Fields and settings of those servers and tools.
+const OTHERS_NAMES: &str = "return_perf_metrics cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench ask_text";
 
-/// The code puts these together from parts.
+/// The code builds these names from parts, so they never appear whole.
 const COMPOSED_NAMES: &str = "cost_per_million_input_tokens image_path positive_passages negative_passages \
     starter_code chat_id timestamp_us timestamp_ns";
 
-/// A command is first tried as it stands, with `--dry-run`. To be run, it loses these and their values.
+/// A command is first tried unchanged, with `--dry-run`. It is then run without these flags and their values.
 const LENGTHENING: [&str; 10] = [
     "-c",
     "-n",
@@ -60,7 +61,7 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
     page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
 }
 
-/// The arguments of each line that starts inferload, less any comment or redirection.
+/// The arguments of each line that starts inferload, without any comment or redirection.
 fn commands(page: &str) -> impl Iterator<Item = Vec<&str>> {
     let lines = blocks(page, "sh").flat_map(str::lines);
     let starts = ["inferload ", "cargo run --release -- "];
@@ -74,7 +75,7 @@ fn without(words: &[&str], flags: &[&str]) -> String {
     (0..words.len()).filter(|&place| !is_dropped(place)).map(|place| words[place]).join(" ")
 }
 
-/// With the files that the commands name.
+/// A folder with the input files that the commands name.
 fn readers_folder() -> Place {
     let place = Place::new();
     std::os::unix::fs::symlink(format!("{ROOT}/workloads"), place.path("workloads")).unwrap();
@@ -92,6 +93,15 @@ fn readers_folder() -> Place {
     place.write("session.json", session);
     let plans = std::fs::read_to_string(format!("{ROOT}/docs/plans.md")).unwrap();
     place.write("plan.toml", blocks(&plans, "toml").next().unwrap());
+    // Any other plan that the reader should save has its file name in a comment on its first line.
+    for (_, page) in pages() {
+        for plan in blocks(&page, "toml") {
+            let name = plan.trim_start().lines().next().and_then(|line| line.strip_prefix("# "));
+            if let Some(name) = name.filter(|name| name.ends_with(".toml") && !name.contains(' ')) {
+                place.write(name, plan);
+            }
+        }
+    }
     place
 }
 
@@ -105,7 +115,8 @@ fn brevity(line: &str) -> &'static str {
         _ if has(&["--images"]) => "-c 1 -n 2 --output-tokens 2 --image-size 32x32",
         _ if has(&["spark-dflash"]) => "-c 1 -n 2 --output-tokens 2 --depth 0 --repeats 1",
         _ if has(&["--dataset", "speculation"]) => "-c 1 -n 2 --output-tokens 2 --repeats 1",
-        _ if has(&["b300-pass1"]) => "-c 1 -n 20 --input-tokens 32 --output-tokens 2",
+        _ if has(&["sim-arms", "sim-drafts"]) => "-c 16 -n 32 --output-tokens 2",
+        _ if has(&["b300-pass1", "sim-node"]) => "-c 1 -n 20 --input-tokens 32 --output-tokens 2",
         _ if has(&["validate-node", "--depth"]) => "-c 1 -n 2 --output-tokens 2",
         _ => "-c 1 -n 4 --input-tokens 32 --output-tokens 2",
     }
@@ -114,7 +125,9 @@ fn brevity(line: &str) -> &'static str {
 fn try_run(place: &Place, words: &[&str], servers: &[Sim]) {
     let wanted = words.iter().filter(|word| **word == "--url").count().max(1);
     let urls = servers[..wanted].iter().map(|sim| format!("--url {}", sim.url)).join(" ");
-    let urls = if words.contains(&"--sim") { "" } else { &urls };
+    // A plan named `sim-*.toml` starts its own simulators.
+    let has_own_server = words.contains(&"--sim") || words[1].starts_with("sim-");
+    let urls = if has_own_server { "" } else { &urls };
     let line = without(words, &["--url", "--model"]);
     if line.contains("--dry-run") {
         place.inferload(&line).exits(0);
@@ -122,7 +135,22 @@ fn try_run(place: &Place, words: &[&str], servers: &[Sim]) {
     }
     place.inferload(&format!("{line} {urls} --dry-run")).exits(0);
     let brief = without(&line.split(' ').collect_vec(), &LENGTHENING);
-    place.inferload(&format!("{brief} {urls} {}", brevity(&line))).exits(0);
+    expect_success(&place.inferload(&format!("{brief} {urls} {}", brevity(&line))), words);
+}
+
+/// A gate may give any verdict, because the runs are too brief to decide it.
+fn expect_success(output: &Output, words: &[&str]) {
+    let is_a_gate = words.iter().any(|word| ["--threshold", "--require-slo"].contains(word));
+    if is_a_gate && matches!(output.code, Some(1 | 3)) {
+        return;
+    }
+    // This plan shows what a broken server looks like.
+    output.exits(i32::from(words.contains(&"sim-validate.toml")));
+}
+
+/// The output folders that the commands of a page name.
+fn folders(page: &str) -> impl Iterator<Item = &str> {
+    commands(page).filter_map(|words| words.into_iter().skip_while(|word| *word != "-o").nth(1))
 }
 
 #[test]
@@ -131,22 +159,26 @@ fn every_command_works_against_the_simulator() {
     let place = readers_folder();
     let mut tried = 0;
     for (name, page) in pages() {
+        // Different pages may use the same name for a folder.
+        for folder in folders(&page) {
+            let _ = std::fs::remove_dir_all(place.path(folder));
+        }
         for words in commands(&page) {
             println!("{name}: {}", words.join(" "));
             match words[0] {
                 "run" => try_run(&place, &words, &servers),
+                "check" if !words.contains(&"--sim") => {
+                    let line = without(&words, &["--url", "--model"]);
+                    place.inferload(&format!("{line} --url {}", servers[0].url)).exits(0);
+                }
                 "sim" => {
                     assert!(Sim::start(&without(&words[1..], &["--port"])).url.starts_with("http"))
                 }
-                // These have tests of their own: one takes half a minute, and the other's folder is from Slurm.
-                _ if words == ["calibrate"] || name == "machines.md" => continue,
-                _ => _ = place.inferload(&words.join(" ")).exits(0),
+                // These have their own tests. Calibration takes half a minute, and the shards come from Slurm.
+                _ if words == ["calibrate"] || words == ["report", "sharded"] => continue,
+                _ => expect_success(&place.inferload(&words.join(" ")), &words),
             }
             tried += 1;
-        }
-        // Pages use the same names for their folders.
-        for folder in ["node", "drafts"] {
-            let _ = std::fs::remove_dir_all(place.path(folder));
         }
     }
     assert!(tried > 40, "{tried}");
@@ -156,16 +188,16 @@ fn words_of(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
 }
 
-/// Each word of the docs that looks like this and is not known, with its page.
-fn strangers(known: &str, looks_like: fn(&str) -> bool) -> Vec<String> {
+/// Each code word in the docs that matches `looks_like` and is not in `known`, with its page.
+fn unknown_words(known: &str, looks_like: fn(&str) -> bool) -> Vec<String> {
     let known: HashSet<&str> = words_of(known).collect();
-    let mut strangers = Vec::new();
+    let mut unknown_words = Vec::new();
     for (name, page) in pages() {
         let as_code = page.split('`').skip(1).step_by(2).flat_map(words_of);
         let unknown = as_code.filter(|word| looks_like(word) && !known.contains(word));
-        strangers.extend(unknown.unique().map(|word| format!("{name}: {word}")));
+        unknown_words.extend(unknown.unique().map(|word| format!("{name}: {word}")));
     }
-    strangers
+    unknown_words
 }
 
 #[test]
@@ -174,8 +206,8 @@ fn every_flag_exists() {
     let commands = ["run", "check", "report", "compare", "sim", "calibrate"];
     let help = commands.map(|it| place.inferload(&format!("{it} --help")).stdout).join(" ");
     let is_flag = |word: &str| word.strip_prefix("--").is_some_and(|name| !name.is_empty());
-    let mut unknown = strangers(&format!("{help} {OTHERS_FLAGS}"), is_flag);
-    // Those that are taken from vLLM's client are not all in the help.
+    let mut unknown = unknown_words(&format!("{help} {OTHERS_FLAGS}"), is_flag);
+    // The help does not list all the flags that come from vLLM's client.
     unknown.retain(|found| {
         let flag = found.rsplit(' ').next().unwrap();
         place.inferload(&format!("run --sim --dry-run {flag}")).has("unexpected argument")
@@ -183,7 +215,7 @@ fn every_flag_exists() {
     assert!(unknown.is_empty(), "{unknown:#?}");
 }
 
-/// A field is known if a saved output has it; or, since many are seldom there, if the code does.
+/// A field is known if a saved output has it. Many fields are rare, so a name in the code also counts.
 #[test]
 fn every_field_exists() {
     let saved = ["json", "csv"]
@@ -203,7 +235,7 @@ fn every_field_exists() {
     let file_names = files.map(|(name, _)| name).join(" ");
     let is_field =
         |word: &str| word.trim_matches('_').contains('_') && word.chars().any(char::is_lowercase);
-    let unknown = strangers(
+    let unknown = unknown_words(
         &format!("{code} {in_snake_case} {file_names} {OTHERS_NAMES} {COMPOSED_NAMES}"),
         is_field,
     );
