@@ -1,4 +1,4 @@
-# One load from four pods. docs/machines.md explains it. Set the image, the URL and the claim, then:
+# One load from four pods. docs/plans.md explains it. Set the image, the URL and the claim, then:
 #   sed "s/START/$(date -d +3min +%s)/" deploy/job.yaml | kubectl create -f -
 apiVersion: batch/v1
 kind: Job

@@ -111,7 +111,7 @@ fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Op
     let verdict = match is_long_enough && timeline.has_requested_lengths() {
         false => Verdict::Unknown(Reason::TooShort),
         true if is_flat && has_stopped_growing => Verdict::Yes,
-        true => Verdict::Unknown(Reason::TooClose),
+        true => Verdict::Unknown(Reason::QueueMayGrow),
     };
     let is_likely = late_growth.value - filling < SEARCH_STEP - 1.0;
     Some(Sustained { verdict, is_likely })

@@ -277,7 +277,7 @@ fn an_overload_that_the_order_of_the_lengths_could_explain_is_inconclusive() {
     // Both take 550 ms for a request, on average.
     assert_eq!(sustained_by_one_slot([(55, 10); 40]), Some(Verdict::No));
     let uneven = [[(10, 10); 5], [(100, 10); 5]].concat().repeat(4);
-    assert_eq!(sustained_by_one_slot(uneven), Some(Verdict::Unknown(Reason::TooClose)));
+    assert_eq!(sustained_by_one_slot(uneven), Some(Verdict::Unknown(Reason::QueueMayGrow)));
 }
 
 #[test]

@@ -32,9 +32,17 @@ impl Answer for CacheSize {
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let system_prompt_tokens =
             curve.any_cell(cells).workload.common_tokens.filter(|&tokens| tokens > 0);
-        Vec::from_iter(
-            curve.cache_fit.as_ref().map(|fit| Fact::CacheFit { fit, system_prompt_tokens }),
-        )
+        let reported_tokens = curve
+            .any_cell(cells)
+            .server
+            .metrics
+            .as_ref()
+            .and_then(|metrics| metrics.kv_capacity_tokens);
+        Vec::from_iter(curve.cache_fit.as_ref().map(|fit| Fact::CacheFit {
+            fit,
+            system_prompt_tokens,
+            reported_tokens,
+        }))
     }
 }
 

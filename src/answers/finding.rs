@@ -101,9 +101,11 @@ pub enum Fact<'a> {
         bottleneck: &'a Bottleneck,
     },
     Categories(&'a CellResult),
+    /// `reported_tokens` is the size of the KV cache according to the server.
     CacheFit {
         fit: &'a CacheFit,
         system_prompt_tokens: Option<u32>,
+        reported_tokens: Option<f64>,
     },
     ThroughputAtSpeeds(Vec<&'a AtSpeed>),
     /// The median speed-up of each label value over the baseline, and the median efficiency of doubling TP.
@@ -212,10 +214,9 @@ impl Finding<'_> {
             // The table has these verdicts and figures.
             Fact::HighestLoad(ref found) => found.obstacle.is_none(),
             Fact::Performance(_) => curves.len() > 1,
-            Fact::NoValidLevel(_)
-            | Fact::Assumptions(_)
-            | Fact::SlotsAreEnough { .. }
-            | Fact::ThroughputAtSpeeds(_) => true,
+            Fact::NoValidLevel(_) | Fact::SlotsAreEnough { .. } | Fact::ThroughputAtSpeeds(_) => {
+                true
+            }
             _ => false,
         }
     }

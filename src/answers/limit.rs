@@ -82,6 +82,8 @@ fn missed_limits<'a>(curve: &'a Curve, cells: &'a [CellResult]) -> Option<Fact<'
         .filter(|report| report.met == Verdict::No && !report.is_missed_by_failures());
     let limits = missed
         .filter_map(|report| Some((&report.objective, cell.judged_ms(&report.objective)?)))
+        // Invalid replies fail a limit too, even when they were fast.
+        .filter(|&(objective, ms)| ms > 1e3 * objective.seconds())
         .collect_vec();
     let is_missed_by_failures = reports.iter().any(|report| report.is_missed_by_failures());
     let failed_share =

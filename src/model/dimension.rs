@@ -241,7 +241,7 @@ pub struct Difference {
 
 impl Difference {
     pub fn joined(&self, joint: &str) -> String {
-        self.values.iter().map(|value| value.as_deref().unwrap_or("none")).join(joint)
+        self.values.iter().map(|value| value.as_deref().unwrap_or("not reported")).join(joint)
     }
 }
 

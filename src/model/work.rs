@@ -120,12 +120,12 @@ pub struct Generation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Cache {
-    /// Nothing
+    /// No request hits the cache
     #[default]
     Cold,
-    /// What the rows of a file really have in common, such as a system prompt
+    /// Requests hit the cache where the rows of a file share a prefix, such as a system prompt
     Natural,
-    /// Their whole prompt, which is sent once beforehand
+    /// Each whole prompt is cached, because it is sent once before the measurement
     Warm,
 }
 

@@ -64,7 +64,7 @@ fn check_names_the_server_and_its_limits() {
         run.cells().iter().map(|cell| cell["status"].clone()).collect::<Vec<_>>(),
         ["ok", "skipped"]
     );
-    run.output.says("do not fit the server's context of 2048");
+    run.output.says("do not fit the server's context of 2,048");
 }
 
 #[test]

@@ -259,6 +259,6 @@ fn the_open_file_limit_is_raised_or_refused_before_any_load() {
         .exits(2)
         .says("the hard limit is 256");
     assert_eq!(mock.seen.connections.load(SeqCst), 0);
-    Place::new().spawn_after("ulimit -Sn 256", &arguments).wait().exits(0).says("1000/0");
+    Place::new().spawn_after("ulimit -Sn 256", &arguments).wait().exits(0).says("1,000/0");
     assert_eq!(peak.load(SeqCst), 1000);
 }

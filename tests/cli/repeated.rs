@@ -84,7 +84,7 @@ fn a_plan_starts_its_server_once_for_all_its_data_sets() {
            server.command = ["{{inferload}}", "sim", "--port", "{{port}}"]"#,
     );
     let replaced = place.inferload("run plan.toml --dataset old/a.txt --dry-run");
-    replaced.exits(0).says("1 cells");
+    replaced.exits(0).says("1 cell,");
     let run = Run::at(place, "plan.toml", 0);
     assert_eq!(datasets(&run.results), ["a.txt", "b.txt"]);
     assert_eq!(std::fs::read_dir(run.place.path("out/servers")).unwrap().count(), 1);

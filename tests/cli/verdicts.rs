@@ -20,7 +20,7 @@ fn arrivals_that_were_cut_off_do_not_make_a_rate_sustained() {
     let run = report(&[Server { slots: 4, ..QUICK }], flags, "");
     assert_eq!([&run.cells()[0]["sustained"], &run.cells()[1]["sustained"]], [true, false]);
     assert_eq!(run.cells()[1]["requests"]["cut_off"], 180);
-    run.output.says("overloaded at 60 requests/s");
+    run.output.says("but not at 60 requests/s");
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_job_is_a_conversation() {
     // Eight slots serve 4,000 turns, and each turn takes 160 ms.
     let run = report(&[QUICK], "-c 8 --turns 4 --output-tokens 16 -n 32", "--jobs 1000");
     assert_is(run.figure("steady.requests_per_s"), 8.0 / 0.16);
-    run.output.says("750 conversations per minute").says("take 80 s");
+    run.output.says("750 conversations per minute").says("about 80 s");
 }
 
 #[test]

@@ -99,8 +99,9 @@ impl Finding<'_> {
     /// Whether a short output can leave the finding out.
     pub fn is_a_detail(&self, lineup: &Lineup) -> bool {
         match self {
+            Self::Gate { .. } | Self::Failed(_) | Self::Outputs(_) | Self::Differences(_) => false,
             // A gate has its own verdict and advice on speed.
-            Self::Speed { .. } | Self::Best { .. } => !lineup.gates.is_empty(),
+            _ if !lineup.gates.is_empty() => true,
             // The range of the speculation says the same.
             Self::SpeedupEnds { comparison, .. } => lineup
                 .speculation
@@ -139,11 +140,11 @@ pub fn findings(lineup: &Lineup) -> Vec<Finding<'_>> {
     }
     all.extend(failed.into_iter().map(Finding::Failed));
     all.extend(unchanged.into_iter().map(Finding::Outputs));
+    // The runs of a history have the same set-up, and its own findings describe them.
+    let plain = if lineup.history.is_none() { &comparisons[..] } else { &[] };
+    all.extend(plain.iter().filter(|it| !it.cells.is_empty()).map(Finding::Differences));
     all.extend(lineup.speculation.arms.iter().flat_map(of_study));
-    if lineup.history.is_none() {
-        all.extend(comparisons.iter().flat_map(remarks));
-        all.extend(comparisons.iter().filter(|it| !it.cells.is_empty()).map(Finding::Differences));
-    }
+    all.extend(plain.iter().flat_map(remarks));
     for advice in group_by(&lineup.speculation.draft_advice, |advice| &advice.arms) {
         let longest = |one: &Advice| one.speedup_by_drafts.len() - 1;
         all.extend(

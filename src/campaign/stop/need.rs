@@ -159,7 +159,13 @@ impl<'a> Look<'a> {
         let is_open = |verdict: Verdict| {
             matches!(
                 verdict.why_inconclusive(),
-                Some(Reason::TooClose | Reason::TooShort | Reason::Pauses | Reason::NoneOfAClass)
+                Some(
+                    Reason::TooClose
+                        | Reason::QueueMayGrow
+                        | Reason::TooShort
+                        | Reason::Pauses
+                        | Reason::NoneOfAClass
+                )
             )
         };
         let verdicts = || self.estimates.verdicts();

@@ -63,7 +63,10 @@ impl Collection {
         if session_plan.calls.is_empty() {
             return Ok(());
         }
-        self.hash.update(format!("{session_plan:?}").as_bytes());
+        // Results folders hold this hash, and `--resume` compares it. So this text must not change, and neither
+        // must the `Debug` text of a call or a step.
+        let SessionPlan { calls, chains } = &session_plan;
+        self.hash.update(format!("Outline {{ calls: {calls:?}, chains: {chains:?} }}").as_bytes());
         let text = text.map(|text| self.keep(text)).transpose()?;
         self.all.push(Recorded { name, session_plan, text });
         Ok(())

@@ -26,6 +26,8 @@ pub enum Reason {
     NoTpot,
     NoneOfAClass,
     TooClose,
+    /// The interval of the queue's growth includes both zero and clear growth.
+    QueueMayGrow,
     Pauses,
     Explored,
     Unfinished,

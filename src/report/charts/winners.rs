@@ -27,7 +27,13 @@ pub fn chart(results: &Results, rows: &Rows) -> Option<Chart> {
         _ => rate.to_owned(),
     };
     let bar = |winner: &&Placing| {
-        Some((rows.curve_name(winner.curve), value(winner)?, Some(rows.shown_for(winner.curve))))
+        let is_a_bound =
+            has_users && results.curves[winner.curve].capacity.as_ref()?.at_best.is_none();
+        Some((
+            rows.curve_name(winner.curve) + if is_a_bound { " (at most)" } else { "" },
+            value(winner)?,
+            Some(rows.shown_for(winner.curve)),
+        ))
     };
     let bars = winners.iter().filter_map(bar).collect_vec();
     (bars.len() > 1).then(|| {

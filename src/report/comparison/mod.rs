@@ -18,6 +18,7 @@ use std::mem::discriminant;
 
 pub fn summary(lineup: &Lineup) -> Summary {
     let comparisons = &lineup.comparisons;
+    let is_a_gate = !lineup.gates.is_empty();
     let names_runs = comparisons.len() > 1;
     let all = findings(lineup);
     let worded = |is_a_detail: bool| {
@@ -46,8 +47,12 @@ pub fn summary(lineup: &Lineup) -> Summary {
         findings: findings.collect(),
         details: worded(true),
         warnings: warnings(lineup),
-        settings: speculation::settings(&lineup.speculation),
-        confirmations: speculation::confirmations(&lineup.speculation),
+        settings: if is_a_gate { Vec::new() } else { speculation::settings(&lineup.speculation) },
+        confirmations: if is_a_gate {
+            Vec::new()
+        } else {
+            speculation::confirmations(&lineup.speculation)
+        },
         other_tables,
         notes: notes::of_comparison(lineup),
         ..Summary::default()

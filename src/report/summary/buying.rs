@@ -4,6 +4,7 @@ use super::row_keys;
 use super::rows::Rows;
 use super::tables::throughput_heading;
 use crate::answers::ranking::winners;
+use crate::model::counted::Counted;
 use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Placing, Sizing};
@@ -193,6 +194,8 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
     if !rows.iter().any(|row| results.curves[row.curve].is_sized_between_levels()) {
         add_level(&mut table, best.collect());
     }
+    let counted = Counted::of_all(rows.iter().map(|row| row.counted));
+    let token_cost = format!("cost/1M {}", counted.word());
     let mut add = |title: &str, need, text: &dyn Fn(&Capacity) -> Option<String>| {
         let capacities = rows.iter().map(|row| results.curves[row.curve].capacity.as_ref());
         table.figures(title, need, capacities.map(|capacity| text(capacity?)));
@@ -211,10 +214,10 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
         Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
     });
     add("cost/hour", Essential, &|it| Some(needed(it, money(it.sizing.cost_per_hour?))));
-    add("cost/1M tokens", Essential, &|it| {
+    add(&token_cost, Essential, &|it| {
         Some(needed(it, money(it.sizing.cost_per_million_output_tokens?)))
     });
-    add("cost/1M tokens (range)", Spare(7), &|it| {
+    add(&format!("{token_cost} (range)"), Spare(7), &|it| {
         let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
         Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
     });
@@ -228,11 +231,9 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
             if is_none(row) { Some(why_no_best(row, results)) } else { why_unranked(row, results) }
         }),
     );
-    let capacities = || rows.iter().filter_map(|row| results.curves[row.curve].capacity.as_ref());
-    table.footnote = captions::capacity_signs(
-        capacities().any(|it| it.interpolated),
-        capacities().any(|it| it.at_best.is_none()),
-    );
+    let capacities: Vec<&Capacity> =
+        rows.iter().filter_map(|row| results.curves[row.curve].capacity.as_ref()).collect();
+    table.footnote = captions::capacities(&capacities, counted);
     let winners = winners(results);
     table.remarks(
         "why it is the cheapest",

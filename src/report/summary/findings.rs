@@ -61,6 +61,10 @@ pub fn ranked(results: &Results, rows: &Rows) -> Ranked {
 fn subject(finding: &Finding, results: &Results, rows: &Rows) -> String {
     let has_several_models = !results.ranking.iter().map(|placing| &placing.model).all_equal();
     match (&finding.fact, finding.curve) {
+        // The finding names the size of the images, which is what its curve differs in.
+        (Fact::ImageCost { .. }, _) if rows.cells.iter().map(|cell| &cell.labels).all_equal() => {
+            String::new()
+        }
         (_, Some(curve)) => rows.curve_name(curve),
         (Fact::Ranking(ranking), _) if has_several_models => {
             ranking.model.unwrap_or_default().to_owned()

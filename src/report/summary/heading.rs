@@ -4,6 +4,7 @@ use super::row_keys::RowKey;
 use crate::model::results::cell::CellResult;
 use crate::model::server::Identity;
 use crate::model::text::{count, counted};
+use crate::report::wording::captions;
 use crate::report::wording::phrases::capitalised;
 use itertools::Itertools;
 
@@ -20,11 +21,11 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
     {
         parts.push(api.to_owned());
     }
-    parts.extend(common("prompts").map(|source| format!("{source} prompts")));
+    parts.extend(common("prompts").map(|source| format!("workload {source}")));
     if let Ok(Some(pace)) = works().map(|work| work.pace()).all_equal_value()
         && pace.is_changed()
     {
-        parts.push(format!("pauses at speed {}", pace.speed()));
+        parts.push(captions::pauses(pace));
     }
     if let Ok(Some(texts)) = works().map(|work| work.batch).all_equal_value() {
         parts.push(format!("batch {}", count(texts.into())));
@@ -38,7 +39,11 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
             classes.iter().map(|class| format!("{} {}", class.weight, class.name)).join(" to "),
         );
     }
-    let lengths = ["input", "output"].into_iter().filter_map(common).join(", ");
+    let up_to = if works().all(|work| work.ignore_eos) { "" } else { "up to " };
+    let lengths = common("input")
+        .into_iter()
+        .chain(common("output").map(|tokens| format!("{up_to}{tokens}")))
+        .join(", ");
     parts.extend((!lengths.is_empty()).then_some(lengths));
     if let Ok(depth @ 1..) = cells.iter().map(|cell| cell.settings.work.depth).all_equal_value() {
         parts.push(format!("depth {}", count(depth.into())));

@@ -14,7 +14,7 @@ use crate::model::results::distribution::Distribution;
 use crate::model::results::figures::Counts;
 use crate::model::results::headline::Basis;
 use crate::model::results::verdict::Verdict;
-use crate::model::text::{number, percent, times};
+use crate::model::text::{count, number, percent, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
 use crate::report::text;
@@ -102,7 +102,7 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
     let needs_e2e = is_limited(Latency::E2e) || !cells.iter().any(CellResult::is_streamed);
     let is_batch = cells.iter().any(|cell| cell.goals.jobs.is_some());
     rows.metric(&PER_USER, if has_sessions { Essential } else { Spare(1) });
-    rows.latency(&TTFT, Essential);
+    rows.latency(&TTFT, if is_batch && !is_limited(Latency::Ttft) { Spare(3) } else { Essential });
     rows.column("answer p50", Spare(2), time_to_answer);
     rows.latency(&TPOT, if is_limited(Latency::Tpot) { Essential } else { Spare(3) });
     rows.latency(
@@ -133,7 +133,7 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
 fn add_cache(rows: &mut CellTable, has_sessions: bool) {
     rows.metric(&KV_SHARE, Spare(6));
     if rows.cells.iter().any(|cell| cell.figures.ideal_cache_hit_rate > Some(0.0)) {
-        let need = if has_sessions { Essential } else { Spare(4) };
+        let need = if has_sessions { Essential } else { Spare(0) };
         rows.column("cache hits/ideal", need, |cell| {
             let rates = [&CACHE_HITS, &IDEAL_CACHE_HITS].map(|metric| metric.value(cell));
             let shown = rates.map(|rate| {
@@ -199,7 +199,7 @@ pub fn against_slo(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     }
     let mut rows = CellTable::new(cells, row_keys);
     for limit in limits {
-        rows.column(&limit.to_string(), Essential, |cell| {
+        rows.column(&captions::objective(limit), Essential, |cell| {
             let ms = cell.judged_ms(limit)?;
             Some(if limit.metric == Latency::PerUser { number(1e3 / ms) } else { times(&[ms]) })
         });
@@ -228,14 +228,18 @@ fn add_rates(rows: &mut CellTable) {
         let requests = cell.figures.requests;
         (requests.total() > 0).then(|| ok_and_failed(requests))
     });
-    rows.column("time", Spare(2), |cell| Some(format!("{} s", number(cell.measured_s?))));
+    // The time includes the warm-up. Beside the rate of a batch, it would suggest a lower rate.
+    let is_batch = rows.cells.iter().any(|cell| cell.goals.jobs.is_some());
+    if !is_batch {
+        rows.column("time", Spare(2), |cell| Some(format!("{} s", number(cell.measured_s?))));
+    }
     rows.column("cancelled", Essential, |cell| {
         cell.cancellation.map(|_| cell.figures.requests.cancelled.to_string())
     });
     let is_slow =
         rows.cells.iter().flat_map(|cell| cell.headline).any(|rates| rates.requests_per_s < 1.0);
     let (title, seconds) = if is_slow { ("requests/min", 60.0) } else { ("requests/s", 1.0) };
-    let is_batch = rows.cells.iter().any(|cell| cell.goals.jobs.is_some());
+
     rows.column(title, if is_batch { Essential } else { Spare(4) }, |cell| {
         Some(number(cell.headline?.requests_per_s * seconds))
     });
@@ -299,9 +303,20 @@ pub fn add_latency(
     figures: Vec<Option<Distribution>>,
 ) {
     let has_any_tail = figures.iter().flatten().any(|figure| figure.supports(95));
+    // In a column with both seconds and milliseconds, each number has its own unit.
+    let has_one_unit = figures
+        .iter()
+        .flatten()
+        .map(|figure| times(&[figure.p50, figure.p95]).ends_with(" ms"))
+        .all_equal();
     let text = |figure: Distribution| {
         if figure.supports(95) {
-            return times(&[figure.p50, figure.p95]);
+            let both = [figure.p50, figure.p95];
+            return if has_one_unit {
+                times(&both)
+            } else {
+                both.map(|ms| times(&[ms])).join(" / ")
+            };
         }
         let median = times(&[figure.p50]);
         if has_any_tail { median.replace(' ', " / – ") } else { median }
@@ -319,5 +334,5 @@ fn shown(metric: &'static Metric, cell: &CellResult) -> Option<String> {
 }
 
 pub fn ok_and_failed(requests: Counts) -> String {
-    format!("{}/{}", requests.ok, requests.failed)
+    format!("{}/{}", count(requests.ok), count(requests.failed))
 }

@@ -50,11 +50,20 @@ pub fn of(results: &Results, rows: &Rows) -> Vec<Statement> {
         });
         warnings.extend(relevant.map(|warning| (rows.curve_name(index), warning)));
     }
-    let obstacles = obstacles(results);
+    let explained = explained_cells(results);
     for (index, cell) in cells.iter().enumerate() {
-        let unsaid =
-            cell.warnings.iter().filter(|it| !(it.is_an_answer() && obstacles.contains(&index)));
-        warnings.extend(unsaid.map(|warning| (cell_name(index, cells, &keys), warning)));
+        let is_relevant = |warning: &&Warning| match warning {
+            Warning::Inconclusive { .. } => !explained.contains(&index),
+            // The tables show no percentile above p95.
+            Warning::FewSamples { supports_p95, .. } => !supports_p95,
+            _ => true,
+        };
+        warnings.extend(
+            cell.warnings
+                .iter()
+                .filter(is_relevant)
+                .map(|warning| (cell_name(index, cells, &keys), warning)),
+        );
     }
     let kinds = group_by(warnings, |(_, warning)| discriminant(*warning));
     let warnings = kinds.into_iter().sorted_by_key(|alike| alike[0].1.code()).map(|alike| {
@@ -73,11 +82,19 @@ fn cell_name(index: usize, cells: &[CellResult], keys: &[RowKey]) -> String {
     }
 }
 
-/// The cells that keep a curve's answer open. The curve's own finding explains why.
-fn obstacles(results: &Results) -> HashSet<usize> {
-    let curves = results.curves.iter().filter(|curve| {
-        curve.levels.len() > 1 || !curve.any_cell(&results.cells).goals.slo.is_empty()
-    });
-    let levels = curves.filter_map(|curve| Some(&curve.levels[curve.bracket?.obstacle?.0]));
-    levels.flat_map(|level| level.cell_indexes.clone()).collect()
+/// The cells whose own open verdict needs no warning. Either the curve's finding explains that verdict, or a lower
+/// load has already failed.
+fn explained_cells(results: &Results) -> HashSet<usize> {
+    let mut explained = HashSet::new();
+    for curve in &results.curves {
+        let has_a_finding =
+            curve.levels.len() > 1 || !curve.any_cell(&results.cells).goals.slo.is_empty();
+        let Some(bracket) = curve.bracket.filter(|_| has_a_finding) else { continue };
+        let above_the_limit =
+            bracket.lowest_failing.unwrap_or(curve.levels.len())..curve.levels.len();
+        for level in bracket.obstacle.map(|(level, _)| level).into_iter().chain(above_the_limit) {
+            explained.extend(&curve.levels[level].cell_indexes);
+        }
+    }
+    explained
 }

@@ -1,10 +1,11 @@
 //! What limits the server, and which setting would help.
 
+use super::phrases::how_often;
 use super::statement::Statement;
 use crate::answers::finding::SessionLimit;
 use crate::model::results::bottleneck::Bottleneck;
 use crate::model::results::warning::SlotLimit;
-use crate::model::text::{count, counted, percent};
+use crate::model::text::{count, percent};
 
 const TOPIC: &str = "Limited by";
 
@@ -24,7 +25,7 @@ pub fn of(bottleneck: &Bottleneck, load: Option<&str>) -> Statement {
                 peak_usage.map(|usage| format!(" ({} in use)", percent(usage))).unwrap_or_default();
             let effect = match preemptions {
                 0 => "Requests wait for free space.".to_owned(),
-                _ => format!("The server preempted requests {}.", counted(*preemptions, "time")),
+                _ => format!("The server preempted requests {}.", how_often(*preemptions)),
             };
             say(format!("The KV cache is full{at}{usage}. {effect}"))
                 .advise("Give the KV cache more memory, or lower the concurrency or the lengths.")
@@ -89,32 +90,31 @@ pub fn kv_cache_caveat(limit: &SlotLimit) -> Option<&'static str> {
 pub fn of_sessions(cause: SessionLimit, sessions: u32) -> Statement {
     let (text, advice) = match cause {
         SessionLimit::Decoding => (
-            "Decoding, which is too slow",
+            "decoding is too slow",
             "For faster decoding, try speculative decoding, quantized weights or more GPUs.",
         ),
-        SessionLimit::Routing => (
-            "The router, which sends a session's turns to different servers",
-            "Use cache-aware routing.",
-        ),
+        SessionLimit::Routing => {
+            ("the router sends a session's turns to different servers", "Use cache-aware routing.")
+        }
         SessionLimit::CacheSize => (
-            "The KV cache, which is too small",
+            "the KV cache is too small",
             "For more sessions, give the KV cache more memory, or turn on KV offloading.",
         ),
         SessionLimit::Slots => (
-            "The server's limit on running requests, which makes requests queue",
+            "requests queue behind the server's limit on running requests",
             "Raise the server's limit on running requests.",
         ),
         SessionLimit::CacheMisses => {
-            ("Cache misses, which cause too much prefill", "Check that prefix caching is on.")
+            ("cache misses cause too much prefill", "Check that prefix caching is on.")
         }
         SessionLimit::Stalls => (
-            "Prefill, which stalls decoding",
+            "prefill stalls decoding",
             "Lower the server's limit on prompt tokens per step. TTFT will get worse.",
         ),
         SessionLimit::Prefill => (
-            "Prefill, which delays the first token",
+            "prefill delays the first token",
             "For more sessions, add GPUs, or use quantized weights.",
         ),
     };
-    Statement::new(TOPIC, format!("{text} at {sessions} sessions.")).advise(advice)
+    Statement::new(TOPIC, format!("At {sessions} sessions, {text}.")).advise(advice)
 }

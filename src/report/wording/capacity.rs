@@ -93,32 +93,43 @@ pub fn purchases(purchases: &[Purchase], users: u64, unserved: usize) -> Vec<Sta
             ),
             None => "the table gives the number of servers for each model and workload".to_owned(),
         };
-    let result = Statement::new(TOPIC, format!("For {}, {needs}.", counted(users, "user"))).and(
-        (unserved > 0).then(|| {
-            format!(
-                "For {} of the table, no configuration is known to meet the SLO.",
-                counted(unserved as u64, "row")
-            )
-        }),
-    );
+    let result =
+        Statement::new(TOPIC, format!("For {}, {needs}.", counted(users, "concurrent user"))).and(
+            (unserved > 0).then(|| {
+                format!(
+                    "For {} of the table, no configuration is known to meet the SLO.",
+                    counted(unserved as u64, "row")
+                )
+            }),
+        );
     let change = |kind: &str, sizing: fn(&Capacity) -> &Option<Sizing>| {
         let ratios = purchases.iter().filter_map(|it| {
             Some(sizing(it.capacity).as_ref()?.servers? as f64 / it.capacity.sizing.servers? as f64)
         });
         let (least, most) = ratios.minmax().into_option()?;
         Some(format!(
-            "With a 2× {kind} SLO, you need {} as many servers.",
+            "With a 2× {kind}, the same configurations need {} as many servers.",
             [least, most].map(factor).iter().dedup().join(" to ")
         ))
     };
-    let changes =
-        [change("stricter", |it| &it.twice_as_strict), change("looser", |it| &it.half_as_strict)];
+    let changes = [
+        change("stricter SLO (half the latency, twice the speed)", |it| &it.twice_as_strict),
+        change("looser SLO", |it| &it.half_as_strict),
+    ];
     let other_slos = Some(changes.iter().flatten().join(" ")).filter(|text| !text.is_empty());
-    [result].into_iter().chain(other_slos.map(|text| Statement::new("Other SLOs", text))).collect()
+    [result]
+        .into_iter()
+        .chain(other_slos.map(|text| {
+            Statement::new("Other SLOs", text).advise(
+                "For the GPUs and costs under another SLO, run `inferload report` with that --slo.",
+            )
+        }))
+        .collect()
 }
 
 pub fn with_other_slos(Purchase { curve, capacity, .. }: Purchase) -> Statement {
-    let top = curve.levels.last().and_then(|top| top.point.concurrency);
+    let top =
+        curve.levels.iter().rfind(|level| !level.exploration).and_then(|top| top.point.concurrency);
     let outcome = |sizing: &Option<Sizing>| {
         let Some(sizing) = sizing else { return "no tested load passes".to_owned() };
         let users = sizing.users_per_server;
@@ -170,9 +181,7 @@ pub fn assumption(assumption: &Assumption) -> String {
     match assumption {
         Assumption::UserIsASession => "a user is one session, including its pauses".to_owned(),
         Assumption::UserIsARequestInFlight => "a user is one request in flight".to_owned(),
-        Assumption::UserNeverPauses => {
-            "each user sends a new request as soon as the last reply ends".to_owned()
-        }
+        Assumption::UserNeverPauses => "each user always has one request running".to_owned(),
         Assumption::PauseSpeed(speed) => format!("the pauses are shortened by a speed of {speed}"),
         Assumption::NoSpareServer => {
             "users are spread evenly, and there is no spare server".to_owned()
@@ -185,9 +194,9 @@ pub fn assumption(assumption: &Assumption) -> String {
             };
             format!("a server has {}, {source}", counted((*gpus).into(), "GPU"))
         }
-        Assumption::FullServer(Counted::Output) => {
-            "the cost per token is for a fully loaded server, and includes the input".to_owned()
-        }
+        Assumption::FullServer(Counted::Output) => "the token cost is the whole cost of a fully \
+                                                    loaded server, divided by its output tokens"
+            .to_owned(),
         Assumption::FullServer(Counted::Input) => {
             "the cost per token is for a fully loaded server".to_owned()
         }
@@ -203,7 +212,7 @@ pub fn brief_ranking(ranking: &Ranking) -> (String, String) {
     let within = if ranking.has_slo { " within the SLO" } else { "" };
     let names = ranking.best.iter().map(|it| &it.placing.configuration).join(" or ");
     (
-        format!("Highest throughput{per_gpu}{within}"),
+        format!("The best configuration by throughput{per_gpu}{within}"),
         if names.is_empty() { "none".to_owned() } else { names },
     )
 }

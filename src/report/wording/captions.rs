@@ -1,8 +1,11 @@
 //! The captions of tables that state a goal or a reason.
 
 use super::phrases::list;
-use crate::model::goals::Goals;
+use crate::model::agents::Pace;
+use crate::model::counted::Counted;
+use crate::model::goals::{Goals, Limit, Objective};
 use crate::model::metric::Metric;
+use crate::model::results::capacity::Capacity;
 use crate::model::results::cell::CellResult;
 use crate::model::text::{counted, money};
 use itertools::Itertools;
@@ -12,7 +15,7 @@ fn within_slo(goals: &Goals) -> &'static str {
 }
 
 fn order(goals: &Goals) -> String {
-    let users = goals.users.map(|users| format!(", for {}", counted(users, "user")));
+    let users = goals.users.map(|users| format!(", for {}", counted(users, "concurrent user")));
     let price = goals.gpu_price.map(|price| format!(", at {} per GPU-hour", money(price)));
     users.into_iter().chain(price).collect()
 }
@@ -62,19 +65,47 @@ pub fn side_by_side(baseline: &str, other: &str) -> String {
 }
 
 pub fn slo(cells: &[CellResult]) -> Option<String> {
-    let limits =
-        cells.iter().map(|cell| cell.goals.slo.iter().join(", ")).all_equal_value().ok()?;
+    let limits = cells
+        .iter()
+        .map(|cell| cell.goals.slo.iter().map(objective).join("; "))
+        .all_equal_value()
+        .ok()?;
     (!limits.is_empty()).then(|| format!("SLO: {limits}"))
 }
 
 pub const WHOLE_CELL_RATE: &str =
     "* marks a rate over the whole cell, which was too short for a steady rate.";
 
-/// Explains the signs beside the numbers of users.
-pub fn capacity_signs(has_estimates: bool, has_bounds: bool) -> Option<String> {
-    let signs = [
-        has_estimates.then_some("≈ is an estimate between two tested loads."),
-        has_bounds.then_some("≥ and ≤ mean that no tested load failed the SLO."),
+/// Explains a table of capacities.
+pub fn capacities(all: &[&Capacity], counted: Counted) -> Option<String> {
+    let has = |is_wanted: fn(&Capacity) -> bool| all.iter().any(|capacity| is_wanted(capacity));
+    let cost = format!("The token cost counts only {} tokens.", counted.word());
+    let notes = [
+        has(|it| it.sizing.servers.is_some()).then_some("A server is one replica of the model."),
+        has(|it| it.sizing.cost_per_million_output_tokens.is_some()).then_some(cost.as_str()),
+        has(|it| it.interpolated).then_some("≈ is an estimate between two tested loads."),
+        has(|it| it.at_best.is_none())
+            .then_some("≥ and ≤ mean that no tested load failed the SLO."),
     ];
-    Some(signs.into_iter().flatten().join(" ")).filter(|text| !text.is_empty())
+    Some(notes.into_iter().flatten().join(" ")).filter(|text| !text.is_empty())
+}
+
+/// A limit on speed is about the slowest requests, which "p90" would not suggest.
+pub fn objective(objective: &Objective) -> String {
+    let Limit::AtLeast(speed) = objective.limit else { return objective.to_string() };
+    let class = objective.category.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    format!("{class}{} of requests get ≥ {speed} tokens/s", share(objective.percentile))
+}
+
+/// A percentage, with the decimals that it needs.
+pub fn share(percent: f64) -> String {
+    format!("{}%", (percent * 1e3).round() / 1e3)
+}
+
+pub fn pauses(pace: Pace) -> String {
+    if pace.pause_scale == 0.0 {
+        "no pauses".to_owned()
+    } else {
+        format!("pauses at {}× speed", pace.speed())
+    }
 }

@@ -8,6 +8,7 @@ use crate::answers::compare::history::History;
 use crate::answers::compare::outputs::Sameness;
 use crate::answers::compare::ratio::{Change, Ratio};
 use crate::answers::compare::{Comparison, FailedLevel, Pair};
+use crate::model::dimension::Difference;
 use crate::model::metric::{Better, Metric};
 use crate::model::text::{counted, number, percent};
 use itertools::Itertools;
@@ -92,13 +93,7 @@ pub fn of(finding: &Finding, names_runs: bool) -> Vec<Statement> {
                 ),
             )
         }
-        Finding::Differences(comparison) => {
-            let text = match &comparison.differences[..] {
-                [] => "No recorded setting differs.".to_owned(),
-                all => format!("The set-ups differ in {}.", all.iter().join("; ")),
-            };
-            about(Statement::new("Set-up", text), comparison)
-        }
+        Finding::Differences(comparison) => about(differences(&comparison.differences), comparison),
         Finding::SpeculationGain(study) => speculation::gain(study),
         Finding::SpeculationRange(study) => speculation::range(study),
         Finding::ShorterSteps { study, level } => speculation::shorter_steps(study, level),
@@ -206,6 +201,20 @@ fn speed(Comparison { baseline, other, .. }: &Comparison, pair: &Pair) -> Statem
             faster_or_slower(metric, ratio)
         )),
     }
+}
+
+fn differences(all: &[Difference]) -> Statement {
+    // Servers turn off their prefix cache in different ways, with the same effect.
+    let all = all.iter().filter(|difference| difference.name != "cache_control").collect_vec();
+    let text = match &all[..] {
+        [] => "No recorded setting differs.".to_owned(),
+        [only] => format!("One recorded setting differs: {only}."),
+        all => format!(
+            "The set-ups differ in {}. The result shows the combined effect.",
+            all.iter().join("; ")
+        ),
+    };
+    Statement::new("Set-up", text)
 }
 
 fn failure(level: &FailedLevel) -> Statement {

@@ -1,7 +1,7 @@
 //! The definitions at the end of a report. A report has only the definitions of the terms that it uses.
 
 /// Each term, the words that show that a report uses it, and its definition.
-const TERMS: [(&str, &[&str], &str); 20] = [
+const TERMS: [(&str, &[&str], &str); 22] = [
     (
         "Concurrency",
         &["concurrency"],
@@ -62,26 +62,39 @@ const TERMS: [(&str, &[&str], &str); 20] = [
     (
         "Rank",
         &["rank"],
-        "The order by throughput per GPU. The first rank is not always the cheapest, because you \
-         can only buy whole servers.",
+        "The order by throughput per GPU. The first rank is not always the cheapest, because the \
+         number of servers is rounded up.",
     ),
     (
         "Users per server",
         &["users per server", "One server carries"],
-        "The users that one server carries within the SLO, with a safety margin of 3% on the \
-         latencies.",
+        "A server is one replica of the model. This is the number of users that it carries within \
+         the SLO, with a safety margin of 3% on the latencies.",
     ),
     (
         "Cost",
         &["cost"],
-        "Costs are in the currency of the GPU price. The cost per million tokens is for a fully \
-         loaded server, and includes the input.",
+        "Costs are in the currency of the GPU price. The token cost is the whole cost of a fully \
+         loaded server, divided by its output tokens. (For embeddings and rerank, it is divided \
+         by the input tokens.)",
     ),
     (
         "2× stricter SLO",
         &["2× stricter"],
-        "An estimate with every time limit halved. A 2× looser SLO doubles every time limit. A \
-         name in brackets is the configuration that would then be the cheapest.",
+        "An estimate with each latency limit halved, and each minimum speed doubled. A 2× looser \
+         SLO is the opposite. A name in brackets is the configuration that would then be the \
+         cheapest.",
+    ),
+    (
+        "Range",
+        &["(range)"],
+        "From the highest tested load that meets the SLO, to just below the lowest tested load \
+         that fails it.",
+    ),
+    (
+        "Time",
+        &["ok/failed time"],
+        "The duration of the measurement, including its warm-up. The rates exclude the warm-up.",
     ),
     (
         "Frontier",

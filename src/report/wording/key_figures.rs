@@ -1,9 +1,10 @@
 //! The few large figures at the top of a report.
 
 use super::phrases::{factor, time};
-use super::run::batch_duration;
+use super::run::{batch_duration, wide_margin};
 use crate::answers::compare::Pair;
 use crate::answers::finding::{BatchTime, Purchase};
+use crate::model::counted::Counted;
 use crate::model::metric::{E2E, Metric, PER_USER, THROUGHPUT, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::text::{count, counted, money, number, range_of_counts, range_of_money};
@@ -38,7 +39,10 @@ pub fn of_cell(cell: &CellResult) -> Vec<KeyFigure> {
     };
     known([
         (Some(load.level().to_string()), level),
-        (cell.throughput().map(number), &format!("{} in total", cell.settings.work.counted.rate())),
+        (
+            cell.throughput().map(number),
+            &format!("{} in total{}", cell.settings.work.counted.rate(), wide_margin(cell)),
+        ),
         (PER_USER.value(cell).map(number), "tokens/s per user"),
         (latency.0.value(cell).map(time), latency.1),
     ])
@@ -75,7 +79,10 @@ pub fn of_purchases(purchases: &[Purchase], users: u64) -> Vec<KeyFigure> {
         (money_range(sizings().filter_map(|it| it.cost_per_hour).collect()), "cost per hour"),
         (
             money_range(sizings().filter_map(|it| it.cost_per_million_output_tokens).collect()),
-            "cost per million tokens",
+            &format!(
+                "cost per million {} tokens",
+                Counted::of_all(purchases.iter().map(|it| it.curve.counted)).word()
+            ),
         ),
     ])
 }
@@ -112,7 +119,8 @@ pub fn of_pair(pair: &Pair) -> Vec<KeyFigure> {
     let figure = |(metric, name, unit)| {
         let ratio = pair.ratios.get(metric).filter(|_| pair.why_inconclusive().is_none())?;
         let label = format!(
-            "{name}: {} → {}{unit}",
+            "{name} at {}: {} → {}{unit}",
+            pair.load,
             shown(metric, ratio.baseline),
             shown(metric, ratio.other)
         );

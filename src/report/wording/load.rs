@@ -1,10 +1,11 @@
 //! The highest load within the SLO, and the sweet spot.
 
+use super::captions;
 use super::phrases::{capitalised, list, time};
 use super::statement::Statement;
 use super::verdict::{INCONCLUSIVE, explain};
 use crate::answers::finding::HighestLoad;
-use crate::model::goals::{Latency, Limit, Objective};
+use crate::model::goals::{Limit, Objective};
 use crate::model::results::curve::{Level, SweetSpot};
 use crate::model::results::verdict::Validity;
 use crate::model::text::{number, percent};
@@ -12,9 +13,9 @@ use crate::model::text::{number, percent};
 /// The question, and its answer in a word or two.
 pub fn brief(found: &HighestLoad) -> (&'static str, String) {
     let question = if found.slo.is_empty() {
-        "Highest tested load that the server sustains"
+        "The highest tested load that the server sustains"
     } else {
-        "Highest tested load that meets the SLO"
+        "The highest tested load that meets the SLO"
     };
     let answer = match (found.passes.map(|level| level.name.clone()), found.obstacle) {
         (Some(load), None) => load,
@@ -26,6 +27,15 @@ pub fn brief(found: &HighestLoad) -> (&'static str, String) {
 }
 
 pub fn highest(found: &HighestLoad) -> Statement {
+    let has_short_pauses =
+        found.cell.settings.work.pace().is_some_and(|pace| pace.pause_scale < 1.0);
+    limit(found).and(
+        has_short_pauses
+            .then_some("The pauses were shortened, so a session sent more load than a real agent."),
+    )
+}
+
+fn limit(found: &HighestLoad) -> Statement {
     let load = &found.cell.settings.load;
     let passes = found.passes.map(|level| level.name.clone());
     let (keeps, cannot) = if found.slo.is_empty() {
@@ -38,7 +48,9 @@ pub fn highest(found: &HighestLoad) -> Statement {
         let reason = explain(reason, Some(&level.name));
         let known = match passes {
             Some(passes) => {
-                format!("The server {keeps} at {passes}. The highest such load is inconclusive.")
+                format!(
+                    "The server {keeps} at {passes}. The limit above that load is inconclusive."
+                )
             }
             None => format!("Whether the server {keeps} is inconclusive."),
         };
@@ -57,8 +69,12 @@ pub fn highest(found: &HighestLoad) -> Statement {
                 Some(flag) => format!("Run with {flag} to find the limit {between}."),
                 None => format!("Test speeds {between} to find the limit."),
             };
-            say(format!("The server {keeps} up to {passes}, but {cannot} at {}.", fails.name))
-                .or_advise(found.is_gap_wide.then_some(advice))
+            if found.is_gap_wide {
+                say(format!("The server {keeps} at {passes}, but not at {}.", fails.name))
+                    .advise(advice)
+            } else {
+                say(format!("The server {keeps} up to {passes}, but {cannot} at {}.", fails.name))
+            }
         }
         (Some(passes), None) if found.levels == 1 => {
             say(format!("The server {keeps} at {passes}."))
@@ -90,18 +106,20 @@ pub fn missed(level: &Level, limits: &[(&Objective, f64)], failed_share: Option<
     let limits = limits.iter().map(|&(objective, ms)| {
         let class =
             objective.category.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
-        let figure = if objective.metric == Latency::PerUser {
-            "per-user speed"
-        } else {
-            objective.metric.label()
-        };
-        let (value, limit) = match objective.limit {
-            Limit::AtMost(_) => (time(ms), format!("limit {}", time(objective.seconds() * 1e3))),
-            Limit::AtLeast(speed) => {
-                (format!("{} tokens/s", number(1e3 / ms)), format!("minimum {speed} tokens/s"))
-            }
-        };
-        format!("{figure} p{}{class} is {value} ({limit})", objective.percentile)
+        let percentile = objective.percentile;
+        match objective.limit {
+            Limit::AtMost(_) => format!(
+                "{} p{percentile}{class} is {} (limit {})",
+                objective.metric.label(),
+                time(ms),
+                time(objective.seconds() * 1e3)
+            ),
+            Limit::AtLeast(speed) => format!(
+                "the slowest {} of requests{class} get under {} tokens/s (minimum {speed})",
+                captions::share(100.0 - percentile),
+                number(1e3 / ms)
+            ),
+        }
     });
     let failures = failed_share.map(|share| format!("{} of requests failed", percent(share)));
     Statement::new(

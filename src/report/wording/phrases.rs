@@ -55,3 +55,8 @@ pub fn interval(ratio: Estimate) -> String {
 pub fn signed_percent(ratio: f64) -> String {
     format!("{:+}%", ((ratio - 1.0) * 100.0).round() as i64)
 }
+
+/// `once`, or `3 times`.
+pub fn how_often(times: u64) -> String {
+    if times == 1 { "once".to_owned() } else { format!("{} times", count(times)) }
+}

@@ -18,6 +18,8 @@ use itertools::Itertools;
 
 /// A cache's size is given as a range if the ends are further apart than this factor.
 const WIDE_RANGE: f64 = 1.2;
+/// From this share on, a sentence gives a throughput together with its margin of error.
+const WIDE_MARGIN: f64 = 0.1;
 
 /// One statement for most findings. The first statement is the main one.
 pub fn of(fact: &Fact) -> Vec<Statement> {
@@ -34,10 +36,10 @@ pub fn of(fact: &Fact) -> Vec<Statement> {
         )
         .advise("Give --gpus-per-server."),
         Fact::CapacityMayBeHigher => Statement::new(
-            "Upper limit",
-            "A server may carry more users, because few loads near its limit were tested.",
+            "Uncertainty",
+            "The users per server are approximate, because few loads near the limit were tested.",
         )
-        .advise("Run with -c auto to find the limit. Fewer servers may be enough."),
+        .advise("Run with -c auto to find the exact limit."),
         Fact::Assumptions(all) => capacity::assumptions(all),
         Fact::Ranking(ranking) => capacity::ranking(ranking),
         Fact::CorruptOutput { corrupt, correct_up_to, models } => {
@@ -110,7 +112,9 @@ pub fn of(fact: &Fact) -> Vec<Statement> {
             bottleneck::of(found, Some(&cell.settings.load.describe()))
         }
         Fact::Categories(cell) => categories(cell),
-        Fact::CacheFit { fit, system_prompt_tokens } => cache_fit(fit, *system_prompt_tokens),
+        Fact::CacheFit { fit, system_prompt_tokens, reported_tokens } => {
+            cache_fit(fit, *system_prompt_tokens, *reported_tokens)
+        }
         Fact::ThroughputAtSpeeds(speeds) => Statement::new(
             "Trade-off",
             format!(
@@ -139,26 +143,26 @@ pub fn brief(fact: &Fact) -> Option<(String, String)> {
         Fact::Ranking(ranking) => return Some(capacity::brief_ranking(ranking)),
         Fact::BatchTime(batch) => {
             return Some((
-                format!("Time for {}", counted(batch.jobs?, "job")),
+                format!("The time for {}", counted(batch.jobs?, "job")),
                 batch_duration(batch)?,
             ));
         }
         Fact::BatchTimeUnknown { jobs, .. } => {
             return Some((
-                format!("Time for {}", counted(*jobs, "job")),
+                format!("The time for {}", counted(*jobs, "job")),
                 verdict::INCONCLUSIVE.to_owned(),
             ));
         }
         Fact::HighestLoad(found) => load::brief(found),
         Fact::SweetSpot { spot, .. } => {
-            ("Sweet spot", format!("concurrency {}", spot.point.concurrency?))
+            ("The sweet spot", format!("concurrency {}", spot.point.concurrency?))
         }
         Fact::SweetSpotOpen(Warning::Inconclusive { .. }) => {
-            ("Sweet spot", verdict::INCONCLUSIVE.to_owned())
+            ("The sweet spot", verdict::INCONCLUSIVE.to_owned())
         }
-        Fact::SweetSpotOpen(_) => ("Sweet spot", "not reached".to_owned()),
-        Fact::Performance(cell) => ("Throughput", throughput(cell)?),
-        Fact::NoValidLevel(_) => ("Throughput", "not measured".to_owned()),
+        Fact::SweetSpotOpen(_) => ("The sweet spot", "not reached".to_owned()),
+        Fact::Performance(cell) => ("The throughput", throughput(cell)?),
+        Fact::NoValidLevel(_) => ("The throughput", "not measured".to_owned()),
         _ => return None,
     };
     Some((question.to_owned(), answer))
@@ -166,16 +170,20 @@ pub fn brief(fact: &Fact) -> Option<(String, String)> {
 
 /// One result from the answers of several curves or models. Each answer comes after the name of its subject.
 pub fn combined(question: &str, answers: &[(String, String)]) -> Statement {
-    let text = match &group_by(answers, |(_, answer)| answer)[..] {
-        [all] => format!("{}, in all {} cases", all[0].1, all.len()),
-        groups => groups
-            .iter()
-            .map(|alike| {
-                format!("{} for {}", alike[0].1, alike.iter().map(|(name, _)| name).join(" and "))
-            })
-            .join("; "),
+    let mut groups = group_by(answers, |(_, answer)| answer);
+    groups.sort_by_key(Vec::len);
+    let describe = |(index, alike): (usize, &Vec<&(String, String)>)| {
+        let subjects = match alike.len() {
+            cases if groups.len() == 1 => format!("in all {cases} cases"),
+            cases @ 3.. if index + 1 == groups.len() => format!("in the other {cases} cases"),
+            _ => format!("for {}", alike.iter().map(|(name, _)| name).join(" and ")),
+        };
+        format!("{} {subjects}", alike[0].1)
     };
-    Statement::new("Result", format!("{question}: {text}."))
+    Statement::new(
+        "Result",
+        format!("{question} is {}.", groups.iter().enumerate().map(describe).join("; ")),
+    )
 }
 
 pub fn nothing_measured() -> Statement {
@@ -188,7 +196,18 @@ fn unprobed(models: &[String]) -> Option<String> {
 }
 
 fn throughput(cell: &CellResult) -> Option<String> {
-    Some(format!("{} {}", number(cell.throughput()?), cell.settings.work.counted.rate()))
+    Some(format!(
+        "{} {}{}",
+        number(cell.throughput()?),
+        cell.settings.work.counted.rate(),
+        wide_margin(cell)
+    ))
+}
+
+/// ` ±47%`, to follow a throughput. Empty if the margin of error is small or unknown.
+pub fn wide_margin(cell: &CellResult) -> String {
+    let margin = cell.margin_of_error.filter(|&margin| margin >= WIDE_MARGIN);
+    margin.map(|margin| format!(" ±{}", percent(margin))).unwrap_or_default()
 }
 
 fn performance(cell: &CellResult) -> Statement {
@@ -319,7 +338,10 @@ fn batch_time(batch: &BatchTime) -> Statement {
     match batch.jobs.zip(batch_duration(batch)) {
         Some((jobs, duration)) => Statement::new(
             "Batch",
-            format!("{} will take {duration} {servers}. {pace}.", counted(jobs, "job")),
+            format!(
+                "{} like the tested jobs will take about {duration} {servers}. {pace}.",
+                counted(jobs, "job")
+            ),
         )
         .or_advise(
             batch
@@ -376,7 +398,11 @@ fn image_cost(size: Size, cost: &ImageCost, under_load: Option<&(String, f64)>) 
     .and(cost.input_tokens.is_none().then_some("The server does not count image tokens."))
 }
 
-fn cache_fit(fit: &CacheFit, system_prompt_tokens: Option<u32>) -> Statement {
+fn cache_fit(
+    fit: &CacheFit,
+    system_prompt_tokens: Option<u32>,
+    reported_tokens: Option<f64>,
+) -> Statement {
     let tokens = |amount: f64| {
         let unit = 10f64.powf((amount.max(1.0).log10().floor() - 2.0).max(0.0));
         count(((amount / unit).round() * unit) as u64)
@@ -401,6 +427,12 @@ fn cache_fit(fit: &CacheFit, system_prompt_tokens: Option<u32>) -> Statement {
         _ if fit.is_stated => {
             format!("The server reports a size of {} tokens.", tokens(fit.cache_tokens))
         }
+        _ if let Some(reported) = reported_tokens => format!(
+            "This estimate is uncertain: the cache hits suggest a size of {} tokens, but the \
+             server reports {}.",
+            tokens(fit.cache_tokens),
+            tokens(reported)
+        ),
         Some(high) if high > WIDE_RANGE * fit.cache_tokens_low => format!(
             "Its size is between {} and {} tokens.",
             tokens(fit.cache_tokens_low),
@@ -462,12 +494,12 @@ fn campaign(cells: &[CellResult]) -> Statement {
     )
 }
 
-/// Says which cells a failure or a warning is about. `first` names the first of them.
+/// Says where a failure or a warning occurred. `first` names the first case, and `others` counts the rest.
 pub fn located(kind: &str, first: &str, others: usize) -> String {
     match others {
         _ if first.is_empty() => kind.to_owned(),
         0 => format!("{kind} ({first})"),
-        _ => format!("{kind} ({first}, and {others} more)"),
+        _ => format!("{kind} ({} cases, such as {first})", others + 1),
     }
 }
 

@@ -124,10 +124,10 @@ pub fn no_advice(reason: &NoAdvice) -> Statement {
     match reason {
         NoAdvice::NoPlainRun { arm } => {
             Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is unknown."))
-                .advise(
-                    "For the best draft length, add a run of the same server, model and prompts \
-                     without speculation.",
-                )
+                .advise(format!(
+                    "To get an estimate, measure the server of {arm} without speculation, and add \
+                     that run to the comparison.",
+                ))
         }
         NoAdvice::NoComparableCells { arm, plain } => {
             Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is inconclusive."))

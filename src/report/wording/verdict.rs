@@ -69,6 +69,10 @@ pub fn explain(reason: Reason, load: Option<&str>) -> Statement {
             "Measure for longer, or raise the weight of that class.",
         ),
         Reason::TooClose => ("the measurement is within its margin of error of the limit", LONGER),
+        Reason::QueueMayGrow => (
+            "the test was too short to show whether the queue keeps growing",
+            "Measure for longer: raise --requests or --duration, or replay a longer trace.",
+        ),
         Reason::Pauses => ("the measurement was too short to include the server's pauses", LONGER),
         Reason::Explored => ("the search measured only briefly", SEARCH),
         Reason::Unfinished => ("the search stopped far above the highest passing load", SEARCH),

@@ -1,7 +1,7 @@
 //! Warnings. The text says what was seen and how that affects the figures. The advice says what to change.
 
 use super::bottleneck::kv_cache_caveat;
-use super::phrases::{as_sentence, list, of_total, time};
+use super::phrases::{as_sentence, how_often, list, of_total, time};
 use super::statement::Statement;
 use super::verdict::inconclusive;
 use crate::model::counted::Counted;
@@ -336,7 +336,7 @@ pub fn of(warning: &Warning) -> Statement {
         .advise("Measure again while nothing else uses the server's machine."),
         Pauses { pauses, is_level_too_short } => say(format!(
             "The server paused all streams {} in {} s. The longest pause was {}.",
-            counted(pauses.count, "time"),
+            how_often(pauses.count),
             number(pauses.watched_s),
             time(pauses.longest_s * 1e3)
         ))
@@ -373,7 +373,7 @@ pub fn of(warning: &Warning) -> Statement {
             if *supports_p95 { "p99" } else { "p95 or p99" }
         ))
         .advise(if *has_sessions {
-            "Measure more sessions, or for longer."
+            "Measure for longer."
         } else {
             "Use --requests 100 or more."
         }),
@@ -448,7 +448,7 @@ fn symptom(symptom: &ClientSymptom) -> String {
     match symptom {
         ClientSymptom::Paused { seconds } => format!(
             "The client was paused {}, for {:.1} s in total.",
-            counted(seconds.len() as u64, "time"),
+            how_often(seconds.len() as u64),
             seconds.iter().sum::<f64>()
         ),
         ClientSymptom::BusyThread { share_of_a_core } => {

@@ -100,7 +100,7 @@ fn an_exporter_that_is_down_between_scenarios_is_read_again_once_it_is_back() {
         assert!(figure(cell, "gpu.power_w") == 600.0 && warns(cell, "gpus_unread"));
     }
     assert!(!run.warns("gpus_unread"));
-    run.output.says("503");
+    run.reports("503");
 }
 
 #[test]
