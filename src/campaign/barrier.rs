@@ -5,12 +5,12 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 /// A barrier that a party can leave permanently, for example when its server has failed.
 #[derive(Default)]
 pub struct Barrier {
-    attendance: Mutex<Attendance>,
+    attendance: Mutex<BarrierState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Attendance {
+struct BarrierState {
     parties: usize,
     waiting: usize,
     /// How many times the barrier has opened.
@@ -28,7 +28,7 @@ impl Barrier {
         Party { barrier: self }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Attendance> {
+    fn lock(&self) -> MutexGuard<'_, BarrierState> {
         self.attendance.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

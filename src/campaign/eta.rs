@@ -64,9 +64,12 @@ fn of_search(cell: &Cell, scenario: &Scenario, run_state: &RunState) -> Option<T
     // On a noisy server, a level takes much longer than the forecast minimum.
     let taken: f64 = earlier_cells().filter_map(|ended| ended.client.wall_s).sum();
     let this_cell = this_cell.max(taken / earlier_cells().count() as f64);
-    let usual = MAX_LEVELS / 2 * scenario.repeats as usize;
-    let later = usual.saturating_sub(earlier_cells().count()).max(1);
-    Some(TimeLeft { this_cell, later_cells: later as f64 * (this_cell + each_check) + last_check })
+    let typical_cell_count = MAX_LEVELS / 2 * scenario.repeats as usize;
+    let later_cell_count = typical_cell_count.saturating_sub(earlier_cells().count()).max(1);
+    Some(TimeLeft {
+        this_cell,
+        later_cells: later_cell_count as f64 * (this_cell + each_check) + last_check,
+    })
 }
 
 fn cells_to_come(plan: &Plan, run_state: &RunState) -> Option<HashMap<String, [f64; 2]>> {

@@ -48,7 +48,7 @@ pub fn make(scenario: &Scenario, shards: u32) -> Result<()> {
 fn most_streams(scenario: &Scenario) -> u64 {
     let planned = scenario.cells.iter().map(streams).max().unwrap_or(0);
     match scenario.search {
-        Some(search) if !search.over_rate => planned.max(search.most as u64),
+        Some(search) if !search.over_rate => planned.max(search.max_load as u64),
         _ => planned,
     }
 }

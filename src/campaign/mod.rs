@@ -43,6 +43,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use visit::Visit;
 
+/// What a run leaves when it has ended.
 pub struct Finished {
     pub folder: Folder,
     pub results: Results,

@@ -23,13 +23,13 @@ use std::collections::{HashMap, HashSet};
 /// because its files were not read.
 #[derive(Default)]
 struct PlannedSetups {
-    of_sweeps: HashMap<String, Option<Setup>>,
+    of_sweeps: HashMap<String, Option<PlannedSetup>>,
     /// Only the first cell of each search is known in advance.
-    of_searches: HashMap<String, Option<Setup>>,
+    of_searches: HashMap<String, Option<PlannedSetup>>,
 }
 
 #[derive(Clone)]
-struct Setup {
+struct PlannedSetup {
     hash: String,
     session_headers: Vec<String>,
 }
@@ -83,7 +83,7 @@ impl PlannedSetups {
                 let cells = scenario.cells_for(target);
                 for same_files in group_by(&cells, |cell| cell.work.dataset()) {
                     let work = &same_files[0].work;
-                    let setup = scenario.is_selected.then(|| Setup {
+                    let setup = scenario.is_selected.then(|| PlannedSetup {
                         hash: setup(plan, scenario, target, inputs.of(work)),
                         session_headers: target
                             .session_headers

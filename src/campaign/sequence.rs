@@ -8,7 +8,7 @@ mod output_checks;
 
 use super::search::{self, Aim, Step};
 use super::server::{Attempt, Server};
-use super::speed_watch::{Finding, SpeedWatch};
+use super::speed_watch::{SpeedVerdict, SpeedWatch};
 use crate::analysis::pauses::is_too_short_for;
 use crate::analysis::verdicts;
 use crate::answers::curve;
@@ -36,6 +36,7 @@ pub enum Rechecks {
     None,
 }
 
+/// A measured cell, with how it was measured and the server's speed at the time.
 struct Entry {
     result: CellResult,
     attempt: Attempt,
@@ -171,7 +172,7 @@ impl<'a> Sequence<'a> {
 
     fn next_of_search(&self, start: &Cell, search: Search) -> Option<(Cell, Purpose)> {
         let Some(last) = self.entries.last() else {
-            return Some((search::cell_at(start, search.most.min(1.0)), Purpose::Explore));
+            return Some((search::cell_at(start, search.max_load.min(1.0)), Purpose::Explore));
         };
         last.result.started_at.as_ref()?;
         // Each level gets all its repeats before the search continues.
@@ -260,10 +261,13 @@ impl<'a> Sequence<'a> {
         self.attempts.push(id);
         self.outdated.retain(|entry| entry.result.id != result.id);
         let before = before.filter(|_| result.status == CellStatus::Ok);
-        let finding =
-            if before.is_some() { self.watch.check(server, cell)? } else { Finding::CheckFailed };
+        let finding = if before.is_some() {
+            self.watch.check(server, cell)?
+        } else {
+            SpeedVerdict::CheckFailed
+        };
         let speed = match (before, finding) {
-            (_, Finding::Changed) => Speed::Changed,
+            (_, SpeedVerdict::Changed) => Speed::Changed,
             (Some(speed), _) => Speed::Kept(speed),
             (None, _) => Speed::Unchecked,
         };
@@ -272,9 +276,9 @@ impl<'a> Sequence<'a> {
         self.save_checks_of(server, &entry)?;
         self.entries.push(entry);
         match (finding, slowdown) {
-            (Finding::Changed, _) => self.recover(server, cell)?,
+            (SpeedVerdict::Changed, _) => self.recover(server, cell)?,
             // The server slows down only under load, which the shorter cells may not have shown.
-            (Finding::Same, Some(Drift { change, .. })) => {
+            (SpeedVerdict::Same, Some(Drift { change, .. })) => {
                 self.watch.note_passing_change(change.to - change.from);
                 self.recover(server, cell)?;
             }
@@ -285,7 +289,7 @@ impl<'a> Sequence<'a> {
 
     fn check_before(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
         server.connect()?;
-        if self.watch.check(server, cell)? == Finding::Changed {
+        if self.watch.check(server, cell)? == SpeedVerdict::Changed {
             self.recover(server, cell)?;
         }
         // No cell can be measured again, so the server must be warm before the first cell.
@@ -303,7 +307,7 @@ impl<'a> Sequence<'a> {
             return Ok(false);
         }
         let count = self.entries.len();
-        if self.watch.watch(server, cell)? == Finding::Changed {
+        if self.watch.watch(server, cell)? == SpeedVerdict::Changed {
             self.recover(server, cell)?;
         }
         if self.rechecks == Rechecks::MeasuresAgain {

@@ -16,8 +16,9 @@ use crate::stats::policy::{
 use crate::stats::quantile::Sample;
 use anyhow::Result;
 
+/// The result of comparing a server's speed with its earlier speed.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Finding {
+pub enum SpeedVerdict {
     Same,
     Changed,
     CheckFailed,
@@ -72,22 +73,22 @@ impl SpeedWatch {
 
     /// Checks the speed. A change counts only if a second check confirms it, because any machine has slow
     /// moments.
-    pub fn check(&mut self, server: &mut impl Server, cell: &Cell) -> Result<Finding> {
+    pub fn check(&mut self, server: &mut impl Server, cell: &Cell) -> Result<SpeedVerdict> {
         let start = server.now();
-        let Some(speed) = self.measure(server, cell)? else { return Ok(Finding::CheckFailed) };
+        let Some(speed) = self.measure(server, cell)? else { return Ok(SpeedVerdict::CheckFailed) };
         if self.current.is_none() {
             self.note(speed, start);
         }
         if self.is_current(speed, cell) {
             self.is_watched |= self.seconds_to_watch(server, cell) <= 0.0;
-            return Ok(Finding::Same);
+            return Ok(SpeedVerdict::Same);
         }
-        let Some(again) = self.measure(server, cell)? else { return Ok(Finding::CheckFailed) };
+        let Some(again) = self.measure(server, cell)? else { return Ok(SpeedVerdict::CheckFailed) };
         if self.is_current(again, cell) {
-            return Ok(Finding::Same);
+            return Ok(SpeedVerdict::Same);
         }
         self.note(again, start);
-        Ok(Finding::Changed)
+        Ok(SpeedVerdict::Changed)
     }
 
     /// How much longer the speed must stay the same. With an explicit `--warmup` it is 0, because the user
@@ -98,26 +99,26 @@ impl SpeedWatch {
     }
 
     /// Checks until the server has kept one speed for long enough, or until it changes.
-    pub fn watch(&mut self, server: &mut impl Server, cell: &Cell) -> Result<Finding> {
+    pub fn watch(&mut self, server: &mut impl Server, cell: &Cell) -> Result<SpeedVerdict> {
         let left = self.seconds_to_watch(server, cell);
         if left > 0.0 {
             server.show(&format!("Checking that the server's speed is stable, for {left:.0} s"));
         }
         while self.seconds_to_watch(server, cell) > 0.0 {
             let finding = self.check(server, cell)?;
-            if finding != Finding::Same {
+            if finding != SpeedVerdict::Same {
                 return Ok(finding);
             }
         }
         self.is_watched = true;
-        Ok(Finding::Same)
+        Ok(SpeedVerdict::Same)
     }
 
     /// Waits until the server's speed has stopped changing. Returns false if it keeps changing.
     pub fn settle(&mut self, server: &mut impl Server, cell: &Cell) -> Result<bool> {
         let give_up_at = server.now() + MAX_CHANGES as f64 * WATCH_SECONDS;
         while server.now() < give_up_at && !self.has_recovered() {
-            if self.watch(server, cell)? != Finding::Changed {
+            if self.watch(server, cell)? != SpeedVerdict::Changed {
                 return Ok(true);
             }
         }

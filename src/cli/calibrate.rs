@@ -22,13 +22,13 @@ pub struct Args {
 pub fn execute(args: &Args) -> Result<Exit> {
     let interrupt = Interrupt::on_signals()?;
     let display = Display::new();
-    let found = calibrate::run(args.cpus.as_ref(), &interrupt, &display);
+    let calibration_result = calibrate::run(args.cpus.as_ref(), &interrupt, &display);
     display.clear();
-    let Some(found) = found? else { return Ok(Exit::Interrupted) };
+    let Some(calibration_result) = calibration_result? else { return Ok(Exit::Interrupted) };
     if args.json {
-        print_json(&found)?;
+        print_json(&calibration_result)?;
     } else {
-        print(&calibration::terminal(&found))?;
+        print(&calibration::terminal(&calibration_result))?;
     }
-    Ok(if found.ceiling.is_some() { Exit::Done } else { Exit::Failed })
+    Ok(if calibration_result.ceiling.is_some() { Exit::Done } else { Exit::Failed })
 }

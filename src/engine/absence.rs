@@ -93,15 +93,15 @@ impl Absences {
         }
         let came_in_bursts = self.came_in_bursts(reply);
         let mut previous = None;
-        for together in reply.events.chunk_by(|a, b| a.at == b.at) {
-            let at = together[0].at;
+        for simultaneous_events in reply.events.chunk_by(|a, b| a.at == b.at) {
+            let at = simultaneous_events[0].at;
             let gap = at.saturating_sub(previous.unwrap_or(sent));
-            let overtaken = together.len() - 1;
+            let overtaken = simultaneous_events.len() - 1;
             if overtaken > 0 && gap >= SHORTEST_GAP {
                 let share_of_gap = if came_in_bursts {
                     SHARE_OF_GAP_IN_BURSTS
                 } else {
-                    SEEN_SHARE * overtaken as f64 / together.len() as f64
+                    SEEN_SHARE * overtaken as f64 / simultaneous_events.len() as f64
                 };
                 if self.wait_at(at) as f64 >= share_of_gap * gap as f64 {
                     reads.late += overtaken as u32;

@@ -83,7 +83,7 @@ impl<'a> Listener<'a> {
         }
     }
 
-    fn note_beginning(&mut self) {
+    fn note_request_begun(&mut self) {
         if let Some(begun) = self.begun.take() {
             begun.fetch_add(1, Relaxed);
         }
@@ -91,7 +91,7 @@ impl<'a> Listener<'a> {
 
     /// Returns the reply and its read statistics, for an exchange that ended at `now`.
     pub fn finish(mut self, attempt: &Attempt, now: Nanos) -> (Reply, Reads) {
-        self.note_beginning();
+        self.note_request_begun();
         let Self { reply, mut reads, .. } = self;
         reads.block_ends = reply.block_ends();
         reads.upload_wait_us = time::micros(attempt.upload_wait);
@@ -152,7 +152,7 @@ impl Sink for Listener<'_> {
         let more = self.reply.feed(bytes, arrival.at);
         let new = self.reply.events.len() - before;
         if new > 0 {
-            self.note_beginning();
+            self.note_request_begun();
             self.note_events(new, arrival);
             if let Some(most_tokens) = self.most_tokens {
                 self.cancel_if_due(most_tokens);

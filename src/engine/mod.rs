@@ -70,7 +70,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         warmup.wait_until_full();
         measure.wait_until_full();
         let schedule = Schedule::of(setup.cell, setup.workload.times.clone()).share(setup.shard);
-        let (slots, writer) = Slots::start(scope, setup);
+        let (slots, action_builder) = Slots::start(scope, setup);
         let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }, slots));
         let Workers { workers, exchanges } = start_workers(scope, setup, &shared);
 
@@ -92,7 +92,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         // This closes the feeds, which ends their threads.
         drop(shared);
         let building_cpu = joined(warmup_builder.join())? + joined(measure_builder.join())?;
-        let building_cpu = building_cpu + joined(writer.join().map(Ok))?;
+        let building_cpu = building_cpu + joined(action_builder.join().map(Ok))?;
         let account = Account {
             wall_us: time::micros(end),
             peak_in_flight,

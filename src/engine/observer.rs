@@ -24,6 +24,7 @@ pub enum Course {
     Abort,
 }
 
+/// Why a cell ended.
 #[derive(Debug, PartialEq)]
 pub enum Ending {
     Completed,

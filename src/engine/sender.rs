@@ -85,8 +85,8 @@ impl Sender {
         let Assignment { endpoint, uri, session_headers, id_prefix, .. } = &self.assignment;
         let mut http_request = endpoint.request(uri, Some(body));
         let headers = http_request.headers_mut();
-        if let Some(own) = &request.headers {
-            headers.extend(HeaderMap::clone(own));
+        if let Some(request_headers) = &request.headers {
+            headers.extend(HeaderMap::clone(request_headers));
         }
         if let Some(prefix) = id_prefix {
             let id = format!("{prefix}{}", request.id)

@@ -19,7 +19,7 @@ struct SessionRunner {
     /// The ticket of the whole session. None if each request takes its own ticket.
     ticket: Option<Ticket>,
     actions: std::vec::IntoIter<Action>,
-    /// The actions that follow `actions`. Another thread is building them.
+    /// The actions that follow `actions`. The builder thread is building them.
     pending_actions: Option<oneshot::Receiver<NextActions>>,
     history: RealHistory,
     has_sent: bool,
@@ -47,10 +47,12 @@ pub async fn play(
 ) -> Nanos {
     let mut runner = SessionRunner::new(sender.clone(), ticket, *session, ready);
     while let Some(mut next) = Box::pin(runner.next_request()).await {
-        let mut _turn_to_prime = None;
+        let mut _priming_permit = None;
         if next.1.purpose == Purpose::Priming {
-            let Some(turn) = Box::pin(sender.shared.slots.turn_to_prime()).await else { break };
-            _turn_to_prime = Some(turn);
+            let Some(permit) = Box::pin(sender.shared.slots.acquire_priming_permit()).await else {
+                break;
+            };
+            _priming_permit = Some(permit);
             runner.due = sender.shared.elapsed();
         }
         let body = runner.history.payload(next.1.take_body());
@@ -59,7 +61,7 @@ pub async fn play(
     }
     let ended = Box::pin(runner.end()).await;
     if let Some(slot) = slot {
-        sender.shared.slots.note_ending();
+        sender.shared.slots.note_session_ended();
         let _ = slot.send(ended);
     }
     ended
@@ -74,8 +76,8 @@ impl SessionRunner {
     ) -> Box<Self> {
         Box::new(Self {
             pending_actions: session
-                .later
-                .map(|later| sender.shared.slots.request_next_actions(later)),
+                .later_actions
+                .map(|later_actions| sender.shared.slots.request_next_actions(later_actions)),
             actions: session.actions.into_iter(),
             sender,
             ticket,
@@ -103,7 +105,7 @@ impl SessionRunner {
                 Action::Launch(number, branch) => self.launch(number, branch),
                 Action::Join(number) => self.join(number).await,
                 Action::AwaitOthers => {
-                    self.sender.shared.slots.await_others().await;
+                    self.sender.shared.slots.wait_until_all_primed().await;
                     self.due = self.sender.shared.elapsed();
                 }
             }
@@ -113,10 +115,11 @@ impl SessionRunner {
     async fn next_action(&mut self) -> Option<Action> {
         if self.actions.len() == 0 {
             let built = self.pending_actions.take()?.await;
-            let (actions, later) =
-                built.expect("the thread that writes requests outlives the workers")?;
+            let (actions, later_actions) =
+                built.expect("the builder thread outlives the workers")?;
             self.actions = actions.into_iter();
-            self.pending_actions = Some(self.sender.shared.slots.request_next_actions(later));
+            self.pending_actions =
+                Some(self.sender.shared.slots.request_next_actions(later_actions));
         }
         self.actions.next()
     }
@@ -174,7 +177,9 @@ impl SessionRunner {
     }
 
     async fn join(&mut self, number: usize) {
-        if let Some(index) = self.branches.iter().position(|(own, _)| *own == number) {
+        if let Some(index) =
+            self.branches.iter().position(|(branch_number, _)| *branch_number == number)
+        {
             let (_, branch) = self.branches.swap_remove(index);
             self.due = self.due.max(branch.await.expect("branches are never cancelled"));
         }

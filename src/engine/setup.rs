@@ -83,10 +83,10 @@ impl Setup<'_> {
 
     /// The number of streams that this many seconds of arrivals create, capped at the concurrency limit.
     fn streams_after(&self, seconds: f64) -> usize {
-        let most = self.most_streams();
-        let Some(rate) = self.rate() else { return most };
+        let stream_limit = self.most_streams();
+        let Some(rate) = self.rate() else { return stream_limit };
         let arrivals = (rate * seconds).ceil().min(MAX_EXPECTED_STREAMS);
-        most.min(arrivals as usize)
+        stream_limit.min(arrivals as usize)
     }
 
     /// How many requests may be needed at once.
@@ -139,11 +139,11 @@ impl Setup<'_> {
         let threads = self.threads();
         let slots: Option<Vec<u32>> =
             self.slots().map(|slots| slots.skip(number).step_by(threads).collect());
-        let most = slots.as_ref().map(Vec::len);
-        let spare = self.spare_connections(most, threads);
-        let first_streams = match most {
-            Some(most) if self.all_start_at_once() => most,
-            Some(most) => spare.min(most),
+        let slot_count = slots.as_ref().map(Vec::len);
+        let spare = self.spare_connections(slot_count, threads);
+        let first_streams = match slot_count {
+            Some(slot_count) if self.all_start_at_once() => slot_count,
+            Some(slot_count) => spare.min(slot_count),
             None => spare,
         };
         Assignment {
@@ -157,7 +157,7 @@ impl Setup<'_> {
             slots,
             // Sessions with branches can have more requests in flight than there are slots.
             demand: Demand {
-                most: most.filter(|_| self.cell.load.session_slots().is_none()),
+                max_in_flight: slot_count.filter(|_| self.cell.load.session_slots().is_none()),
                 spare,
                 single_use: self.single_use,
                 multiplex: self.multiplex,

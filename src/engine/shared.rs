@@ -110,7 +110,7 @@ impl Shared {
         let is_warmup = ticket.is_some_and(|ticket| ticket.phase == Phase::Warmup);
         let feed = if is_warmup { &mut supply.warmup } else { &mut supply.measure };
         let Some(session) = feed.next().await else {
-            self.slots.note_that_none_is_left();
+            self.slots.note_out_of_sessions();
             return None;
         };
         Some((ticket, session))

@@ -15,6 +15,7 @@ use std::time::Duration;
 /// How long a body may stay open after `[DONE]`. Waiting for its end allows the connection to be reused.
 const GRACE_AFTER_DONE: Nanos = 250 * MILLISECOND;
 
+/// Why the client ended a request before its reply was complete.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Overrun {
     TimedOut,
@@ -23,6 +24,7 @@ pub enum Overrun {
     Cancelled,
 }
 
+/// The times of one request in flight, which are checked against the time limits.
 #[derive(Default)]
 pub struct Watch {
     began: Cell<Nanos>,
@@ -67,6 +69,7 @@ impl Watch {
     }
 }
 
+/// The time limits, and a watch for each of a worker's requests in flight.
 pub struct Watches {
     timeout: Nanos,
     stall_timeout: Nanos,

@@ -60,6 +60,7 @@ impl CellLimits {
     }
 }
 
+/// The cell's state at the time `at`. `tokens` is the total that has been received so far.
 #[derive(Clone, Copy, Default)]
 struct Sample {
     at: Nanos,

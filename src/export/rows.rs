@@ -43,7 +43,7 @@ pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> 
         if let Some(category) = script.requested.category.take() {
             row["category"] = category.into();
         }
-        if !script.later.is_empty() {
+        if !script.later_turns.is_empty() {
             row["followups"] = followups(script, &template, &cell.work);
         }
         each(row)?;
@@ -76,7 +76,7 @@ fn portable(script: &Script, work: &Work) -> Template {
 /// unless the replay's `--think-time` provides it.
 fn followups(mut script: Script, template: &Template, work: &Work) -> Value {
     let mut written = Vec::new();
-    while let Some(turn) = script.later.pop_front() {
+    while let Some(turn) = script.later_turns.pop_front() {
         let content = match (turn.options, &turn.messages[..]) {
             (None, [only]) => chat::message(only),
             (None, several) => several.iter().map(chat::message).collect(),

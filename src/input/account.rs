@@ -16,7 +16,7 @@ const LONGEST_UNSENT_LIST: usize = 100;
 
 /// The part of a request that a field was put into.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum RequestPart {
     System,
     History,
     Before,
@@ -74,7 +74,8 @@ impl Remark {
 
 #[derive(Default)]
 pub struct Account {
-    taken: Vec<(Place, String)>,
+    /// The name of each field that was sent, with the part of the request that the field went into.
+    taken: Vec<(RequestPart, String)>,
     unsent: Vec<String>,
 
     /// The hashes of the conversation ids that have been seen so far.
@@ -89,12 +90,12 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn take(&mut self, names: &[(Place, String)]) {
-        for (place, name) in names {
+    pub fn take(&mut self, names: &[(RequestPart, String)]) {
+        for (part, name) in names {
             let is_new = self.taken.iter().all(|(_, known)| known != name);
             if is_new && self.taken.len() < MAX_NAMES {
-                self.taken.push((*place, name.clone()));
-                self.taken.sort_by_key(|(place, _)| *place);
+                self.taken.push((*part, name.clone()));
+                self.taken.sort_by_key(|(part, _)| *part);
             }
         }
     }
@@ -117,8 +118,9 @@ impl Account {
 
     /// The field names to give to `--field` in order to select the prompt fields that have been used so far.
     pub fn prompt_names(&self) -> Vec<&String> {
-        let is_named = |place: &Place| ![Place::System, Place::Tools].contains(place);
-        self.taken.iter().filter(|(place, _)| is_named(place)).map(|(_, name)| name).collect()
+        let is_named =
+            |part: &RequestPart| ![RequestPart::System, RequestPart::Tools].contains(part);
+        self.taken.iter().filter(|(part, _)| is_named(part)).map(|(_, name)| name).collect()
     }
 
     /// Counts the remarks of one row. A repeated remark counts only once.

@@ -7,7 +7,7 @@ use super::formats::DATASETS;
 use super::mapping::Role;
 use super::object::{Field, Object};
 use super::row::{self, Reader, Row, RowPrompt, Turn, images, wrapper};
-use super::rows::{self, Place, Wanted};
+use super::rows::{self, RowLocation, Wanted};
 use super::sources::FileSettings;
 use super::tally::Tally;
 use crate::model::length::LARGEST_REQUEST;
@@ -133,7 +133,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn read(&mut self, place: Place, value: Value) -> Result<(), String> {
+    fn read(&mut self, place: RowLocation, value: Value) -> Result<(), String> {
         let mappings = self.mappings;
         let row = mappings.fields(match (value, self.work.field()) {
             (Value::Object(members), _) => Object::new(members),

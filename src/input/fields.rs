@@ -12,6 +12,7 @@ use std::cell::RefCell;
 
 /// The mappings that may apply to the rows of one file.
 pub struct Mappings {
+    /// The mapping that the user gave with `--field`.
     pub given: Mapping,
     /// The whole value of `--field` as one path, in case it is a column name that contains a comma. None if
     /// the value has no comma, or has a `=`.

@@ -37,7 +37,7 @@ pub struct File {
     flag: &'static str,
     pub path: PathBuf,
     /// The content of a pipe or of the built-in data set. None for a regular file, which can be opened again.
-    held: Option<Arc<[u8]>>,
+    content_in_memory: Option<Arc<[u8]>>,
     encoding: &'static Encoding,
     pub is_parquet: bool,
 }
@@ -53,7 +53,7 @@ impl File {
         Self {
             flag: "--dataset",
             path: "builtin".into(),
-            held: Some(content.as_bytes().into()),
+            content_in_memory: Some(content.as_bytes().into()),
             encoding: UTF_8,
             is_parquet: false,
         }
@@ -65,7 +65,8 @@ impl File {
         encoding: Option<&'static Encoding>,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
-        let mut file = Self { flag, path, held: None, encoding: UTF_8, is_parquet: false };
+        let mut file =
+            Self { flag, path, content_in_memory: None, encoding: UTF_8, is_parquet: false };
         let metadata = std::fs::metadata(&file.path)
             .map_err(|error| file.error(format!("{error}; check the path")))?;
         require!(
@@ -74,7 +75,7 @@ impl File {
             file.path.display()
         );
         if !metadata.is_file() {
-            file.held = Some(file.read_pipe()?.into());
+            file.content_in_memory = Some(file.read_pipe()?.into());
         }
         let head = file.bytes().and_then(head).map_err(|error| file.error(error))?;
         file.is_parquet = head.starts_with(PARQUET_MAGIC);
@@ -123,7 +124,7 @@ impl File {
 
     /// Whether the content is held in memory, because the path cannot be opened again.
     pub fn is_piped(&self) -> bool {
-        self.held.is_some()
+        self.content_in_memory.is_some()
     }
 
     /// The file's name, without its folder.
@@ -141,7 +142,7 @@ impl File {
     }
 
     fn bytes(&self) -> io::Result<Box<dyn Read>> {
-        let mut reader: Box<dyn BufRead> = match &self.held {
+        let mut reader: Box<dyn BufRead> = match &self.content_in_memory {
             Some(bytes) => Box::new(Cursor::new(bytes.clone())),
             None => Box::new(BufReader::new(std::fs::File::open(&self.path)?)),
         };

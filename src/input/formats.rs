@@ -178,6 +178,7 @@ pub enum Times {
     Dates,
 }
 
+/// The format of a trace of sessions.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
     Weka,

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 
+/// What a field of a row is used for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     /// A list of rows inside a wrapper object. The rows share the wrapper's other fields.
@@ -75,9 +76,11 @@ pub struct Path {
     steps: Vec<Step>,
 }
 
+/// One name in a path, such as `messages` in `request.messages`.
 #[derive(Clone, Debug)]
 struct Step {
     text: String,
+    /// `text` in lower case, without spaces and punctuation.
     plain: String,
 }
 

@@ -78,8 +78,11 @@ impl Inputs {
             Data::Trace(trace) => (None, Some(trace.fingerprint)),
             Data::Sessions(sessions) => (None, Some(sessions.fingerprint)),
         };
-        let own = [json!(dataset_hash), json!(trace_hash), json!(self.corpus)];
-        own.into_iter().chain(self.classes.iter().map(|class| class.fingerprints())).collect()
+        let file_fingerprints = [json!(dataset_hash), json!(trace_hash), json!(self.corpus)];
+        file_fingerprints
+            .into_iter()
+            .chain(self.classes.iter().map(|class| class.fingerprints()))
+            .collect()
     }
 
     /// Whether any prompt must be generated from a length in tokens.

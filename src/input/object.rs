@@ -12,6 +12,7 @@ pub fn plain_name(name: &str) -> String {
 pub struct Field {
     /// The name as the file spells it.
     pub name: String,
+    /// The name in lower case, without spaces and punctuation.
     pub plain: String,
     pub value: Value,
 }

@@ -52,8 +52,8 @@ pub fn read_metrics(page: &str, model: Option<&str>) -> Option<EngineReading> {
 }
 
 pub fn read_sizes(log: &str) -> Sizes {
-    let mut found = ALL.iter().map(|kind| (kind.read_sizes)(log));
-    found.find(|sizes| *sizes != Sizes::default()).unwrap_or_default()
+    let mut sizes_by_engine = ALL.iter().map(|kind| (kind.read_sizes)(log));
+    sizes_by_engine.find(|sizes| *sizes != Sizes::default()).unwrap_or_default()
 }
 
 /// The log phrases, in lower case, that show that a server ran out of memory.

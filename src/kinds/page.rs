@@ -11,12 +11,12 @@ pub struct MetricsPage<'a>(pub Vec<Series<'a>>);
 
 impl<'a> MetricsPage<'a> {
     pub fn new(page: &'a str, prefixes: &[&str]) -> Self {
-        let own = prometheus::parse(page).filter_map(|mut series| {
+        let engine_series = prometheus::parse(page).filter_map(|mut series| {
             series.name = prefixes.iter().find_map(|prefix| series.name.strip_prefix(prefix))?;
             // Histogram buckets make up most of a page, and they are never read.
             (!series.name.ends_with("_bucket")).then_some(series)
         });
-        Self(own.collect())
+        Self(engine_series.collect())
     }
 
     /// Removes the series of other models, if any series has `model` as its value of `label`.
@@ -42,9 +42,11 @@ impl<'a> MetricsPage<'a> {
         let mut reading = EngineReading::default();
         for &(quantity, spellings) in names {
             let mut candidates = spellings.iter().map(|name| self.named(name));
-            let found = candidates.find(|found| !found.is_empty()).unwrap_or_default();
-            let divisor = if quantity == Quantity::KV_USAGE { found.len() as f64 } else { 1.0 };
-            for series in found {
+            let matching_series =
+                candidates.find(|matching_series| !matching_series.is_empty()).unwrap_or_default();
+            let divisor =
+                if quantity == Quantity::KV_USAGE { matching_series.len() as f64 } else { 1.0 };
+            for series in matching_series {
                 reading.add(quantity, series.value / divisor);
             }
         }

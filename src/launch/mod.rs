@@ -17,7 +17,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-use supervisor::{LOW_MEMORY, Orders, wait_for};
+use supervisor::{LOW_MEMORY, SupervisorInstructions, wait_for};
 
 /// A server that no longer listens gets this long to exit, so that its exit status can be reported.
 const TIME_TO_END: Duration = Duration::from_secs(15);
@@ -54,8 +54,11 @@ impl Process {
             ));
             return Ok(process);
         }
-        let orders =
-            Orders { launch: concrete, log: process.log.clone(), secrets: secrets.clone() };
+        let orders = SupervisorInstructions {
+            launch: concrete,
+            log: process.log.clone(),
+            secrets: secrets.clone(),
+        };
         process.supervisor = Some(start_supervisor(&orders)?);
         Ok(process)
     }
@@ -123,7 +126,7 @@ fn is_listening(address: &Address) -> bool {
     TcpStream::connect((address.host(), address.port())).is_ok()
 }
 
-fn start_supervisor(orders: &Orders) -> Result<Child> {
+fn start_supervisor(orders: &SupervisorInstructions) -> Result<Child> {
     // The supervisor gets its own process group, so that Ctrl-C reaches only inferload. inferload then closes
     // its connections before the server stops.
     let mut supervisor = Command::new(std::env::current_exe()?)

@@ -7,14 +7,14 @@ use itertools::Itertools;
 pub fn descendants(root: u32) -> Vec<u32> {
     let mut children_of =
         host::process_ids().filter_map(|id| Some((parent(id)?, id))).into_group_map();
-    let mut found = children_of.remove(&root).unwrap_or_default();
+    let mut descendant_ids = children_of.remove(&root).unwrap_or_default();
     let mut next = 0;
-    while let Some(id) = found.get(next) {
+    while let Some(id) = descendant_ids.get(next) {
         let children = children_of.remove(id).unwrap_or_default();
-        found.extend(children);
+        descendant_ids.extend(children);
         next += 1;
     }
-    found
+    descendant_ids
 }
 
 /// The file reads `id (name) state parent …`, and the name may hold spaces and brackets.

@@ -37,7 +37,7 @@ pub const LOW_MEMORY: &str = "was stopped because the host was out of memory";
 
 /// The supervisor's instructions. They are sent through the pipe, so that no secret appears in its arguments.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct SupervisorInstructions {
     pub launch: Launch,
     pub log: PathBuf,
     pub secrets: Secrets,
@@ -48,7 +48,7 @@ pub fn supervise() -> Result<String> {
     let closed = Interrupt::on_signals()?;
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let Orders { launch, log, secrets } = serde_json::from_str(&line)?;
+    let SupervisorInstructions { launch, log, secrets } = serde_json::from_str(&line)?;
     raise_when_pipe_closes(closed.clone());
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;

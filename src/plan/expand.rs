@@ -121,10 +121,12 @@ fn has_length(settings: &Settings, replays: bool) -> bool {
 
 fn check_length(settings: &Settings) -> Result<()> {
     let load = &settings.load;
-    let Some(least) = load.min_requests else { return Ok(()) };
+    let Some(min_requests) = load.min_requests else { return Ok(()) };
     require!(
-        load.requests.is_none_or(|most| most >= least) || load.within.is_none(),
-        "--min-requests {least} is more than --requests allows; lower it, or remove --requests"
+        load.requests.is_none_or(|max_requests| max_requests >= min_requests)
+            || load.within.is_none(),
+        "--min-requests {min_requests} is more than --requests allows; lower it, or remove \
+         --requests"
     );
     Ok(())
 }
@@ -288,16 +290,16 @@ fn loads(settings: &Settings, replays: bool) -> Vec<Load> {
         values_or_default(&flags.speed)
     ) {
         // A search begins at 1.
-        let most = concurrency.map(|streams| streams.or(1));
+        let max_in_flight = concurrency.map(|streams| streams.or(1));
         let speed = speed.unwrap_or(1.0);
         let pacing = match rate {
             Some(rate) => Pacing::Open {
                 rate: rate.or(1.0),
                 arrival: flags.arrival.unwrap_or_default(),
-                most,
+                most: max_in_flight,
             },
-            None if replays && speed.is_finite() => Pacing::Replayed { speed, most },
-            None => Pacing::Closed { slots: most.unwrap_or(1) },
+            None if replays && speed.is_finite() => Pacing::Replayed { speed, most: max_in_flight },
+            None => Pacing::Closed { slots: max_in_flight.unwrap_or(1) },
         };
         loads.push(Load {
             pacing,

@@ -16,6 +16,7 @@ use itertools::Itertools;
 /// A class, as it is written in a plan.
 pub struct ClassSettings {
     pub name: String,
+    /// The class's share of the jobs is this weight divided by the sum of all weights.
     pub weight: f64,
     /// The scenario's settings, overridden by the class's own keys. The SLO is not inherited.
     pub settings: Settings,

@@ -72,11 +72,14 @@ pub struct Scenario {
     pub labels: Labels,
 }
 
+/// The settings of a search for the load, which `auto` requests.
 #[derive(Clone, Copy)]
 pub struct Search {
     /// Whether the search varies the request rate. If false, it varies the concurrency.
     pub over_rate: bool,
-    pub most: f64,
+    /// The highest concurrency, or rate in requests per second, that the search may try.
+    pub max_load: f64,
+    /// The search stops after this time.
     pub time: Span,
 }
 
@@ -299,7 +302,7 @@ impl Search {
         } else {
             return Ok(None);
         }
-        Ok(Some(Self { over_rate, most: load.search_limit, time: load.search_time }))
+        Ok(Some(Self { over_rate, max_load: load.search_limit, time: load.search_time }))
     }
 }
 

@@ -25,6 +25,7 @@ const STALL_TIMEOUT: Span = Span(120 * SECOND);
 const OWN_HEADERS: [&str; 4] =
     ["content-length", "transfer-encoding", "accept-encoding", "x-request-id"];
 
+/// Where the server is: at a URL, in the built-in simulator, or in a process that inferload starts.
 #[derive(Clone)]
 pub enum Location {
     Url(Address),

@@ -1,4 +1,5 @@
-//! Parsers for the values of flags. The types that are saved as they were typed are in `model`.
+//! Parsers for the values of flags. A value that is saved in the form that the user wrote has its Rust type
+//! and its parser in `model` instead.
 
 use crate::model::length;
 use crate::model::length::is_group_of_thousands;
@@ -34,6 +35,7 @@ impl<T> LoadValue<T> {
     }
 }
 
+/// The GPUs that the user selected for telemetry.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Gpus {
     All,
@@ -156,6 +158,8 @@ pub fn encoding(text: &str) -> Result<&'static Encoding, String> {
         .ok_or_else(|| "write a name such as utf-8, cp949 or windows-1252".into())
 }
 
+/// Parses one item of a comma-separated list. `-c 1,024` arrives as `1` and `024`. The user meant 1024, so
+/// `024` is refused and is not read as 24.
 pub fn concurrency(text: &str) -> Result<u32, String> {
     match text.trim().parse() {
         Ok(streams @ 1..=MAX_CONCURRENCY) if !is_group_of_thousands(text.trim()) => Ok(streams),
@@ -198,6 +202,7 @@ mod tests {
     #[test]
     fn thousands_are_never_read_as_a_smaller_concurrency() {
         assert_eq!(concurrency("24"), Ok(24));
+        // This is the second item of `-c 1,024`.
         assert!(concurrency("024").is_err());
     }
 }

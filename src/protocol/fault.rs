@@ -14,6 +14,7 @@ const LABELS: [&str; 4] = ["object", "type", "status", "event"];
 /// Fields that report an error by themselves, in an event that is not part of a completion.
 const OUTCOMES: [&str; 4] = ["code", "status_code", "statusCode", "detail"];
 
+/// An error, or a possible error, that a server sent with status 200.
 #[derive(Debug, PartialEq)]
 pub enum Complaint {
     Error(String),

@@ -51,11 +51,17 @@ impl History {
 
     /// Appends messages and replaces the envelope. The previous request has released the pieces by now, so
     /// they are not copied.
-    pub fn add(&mut self, said: impl IntoIterator<Item = EncodedMessages>, envelope: Envelope) {
+    pub fn add(
+        &mut self,
+        new_messages: impl IntoIterator<Item = EncodedMessages>,
+        envelope: Envelope,
+    ) {
         let pieces = Arc::make_mut(&mut self.0);
         pieces.pop();
         pieces[0] = envelope.head;
-        for EncodedMessages(mut items) in said.into_iter().filter(|said| said.bytes() > 0) {
+        for EncodedMessages(mut items) in
+            new_messages.into_iter().filter(|new_messages| new_messages.bytes() > 0)
+        {
             let is_first = pieces.len() == 1;
             pieces.push(if is_first { items.split_off(",".len()) } else { items });
         }

@@ -15,7 +15,7 @@ const MAX_HOLES: usize = 8;
 
 /// The type of value in a hole. A hole is a position where events differ.
 #[derive(Clone, Copy, PartialEq)]
-enum Filling {
+enum HoleKind {
     Text,
     Count(Counter),
     Milliseconds,
@@ -24,6 +24,7 @@ enum Filling {
     OtherString,
 }
 
+/// A running token count that an event may carry.
 #[derive(Clone, Copy, PartialEq)]
 enum Counter {
     Output,
@@ -34,25 +35,25 @@ enum Counter {
 }
 
 /// The keys whose values change from token to token, each exactly as it appears before its colon.
-const CHANGING: [(&str, Filling); 11] = [
-    ("\"completion_tokens\"", Filling::Count(Counter::Output)),
-    ("\"total_tokens\"", Filling::Count(Counter::Total)),
-    ("\"predicted_n\"", Filling::Count(Counter::Predicted)),
-    ("\"draft_n\"", Filling::Count(Counter::Drafted)),
-    ("\"draft_n_accepted\"", Filling::Count(Counter::Accepted)),
-    ("\"predicted_ms\"", Filling::Milliseconds),
-    ("\"predicted_per_token_ms\"", Filling::OtherNumber),
-    ("\"predicted_per_second\"", Filling::OtherNumber),
-    ("\"created\"", Filling::OtherNumber),
-    ("\"sequence_number\"", Filling::OtherNumber),
-    ("\"obfuscation\"", Filling::OtherString),
+const CHANGING: [(&str, HoleKind); 11] = [
+    ("\"completion_tokens\"", HoleKind::Count(Counter::Output)),
+    ("\"total_tokens\"", HoleKind::Count(Counter::Total)),
+    ("\"predicted_n\"", HoleKind::Count(Counter::Predicted)),
+    ("\"draft_n\"", HoleKind::Count(Counter::Drafted)),
+    ("\"draft_n_accepted\"", HoleKind::Count(Counter::Accepted)),
+    ("\"predicted_ms\"", HoleKind::Milliseconds),
+    ("\"predicted_per_token_ms\"", HoleKind::OtherNumber),
+    ("\"predicted_per_second\"", HoleKind::OtherNumber),
+    ("\"created\"", HoleKind::OtherNumber),
+    ("\"sequence_number\"", HoleKind::OtherNumber),
+    ("\"obfuscation\"", HoleKind::OtherString),
 ];
 
 #[derive(Clone, Copy)]
 struct Hole {
     /// The number of fixed bytes between the previous hole and this hole.
     after: u16,
-    filling: Filling,
+    hole_kind: HoleKind,
 }
 
 /// The layout of an event: its holes, and a hash of the fixed bytes around them. A hash is stored instead of
@@ -90,15 +91,15 @@ impl Pattern {
         }
         let end = start + text.len();
         let holes = (changing_values(json, 0..start - 1))
-            .chain([(start..end, Filling::Text)])
+            .chain([(start..end, HoleKind::Text)])
             .chain(changing_values(json, end..json.len()));
 
-        let unused = Hole { after: 0, filling: Filling::Text };
+        let unused = Hole { after: 0, hole_kind: HoleKind::Text };
         let mut pattern = Self { hash: 0, holes: [unused; MAX_HOLES], count: 0, channel };
         let mut previous_end = 0;
-        for (range, filling) in holes {
+        for (range, hole_kind) in holes {
             let fixed = json.get(previous_end..range.start)?;
-            let hole = Hole { after: fixed.len().try_into().ok()?, filling };
+            let hole = Hole { after: fixed.len().try_into().ok()?, hole_kind };
             *pattern.holes.get_mut(usize::from(pattern.count))? = hole;
             pattern.count += 1;
             pattern.hash = xxh3_64_with_seed(fixed, pattern.hash);
@@ -119,14 +120,16 @@ impl Pattern {
             let (fixed, rest) = json.split_at_checked(hole.after.into())?;
             hash = xxh3_64_with_seed(fixed, hash);
             let value;
-            (value, json) = rest.split_at(hole.filling.length(rest)?);
-            match hole.filling {
-                Filling::Text => text = value,
-                Filling::Count(counter) => *running.count_mut(counter) = Some(whole_number(value)?),
-                Filling::Milliseconds => {
+            (value, json) = rest.split_at(hole.hole_kind.length(rest)?);
+            match hole.hole_kind {
+                HoleKind::Text => text = value,
+                HoleKind::Count(counter) => {
+                    *running.count_mut(counter) = Some(whole_number(value)?)
+                }
+                HoleKind::Milliseconds => {
                     running.predicted_ms = Some(str::from_utf8(value).ok()?.parse().ok()?);
                 }
-                Filling::OtherNumber | Filling::OtherString => {}
+                HoleKind::OtherNumber | HoleKind::OtherString => {}
             }
         }
         if text.is_empty() || xxh3_64_with_seed(json, hash) != self.hash {
@@ -164,7 +167,7 @@ impl Running {
     }
 }
 
-impl Filling {
+impl HoleKind {
     /// The length in bytes of the value at the start of `json`. None if the value is not of this type.
     fn length(self, json: &[u8]) -> Option<usize> {
         match self {
@@ -178,16 +181,16 @@ impl Filling {
 fn changing_values(
     json: &[u8],
     within: Range<usize>,
-) -> impl Iterator<Item = (Range<usize>, Filling)> {
+) -> impl Iterator<Item = (Range<usize>, HoleKind)> {
     memchr::memchr_iter(b':', &json[within.clone()]).filter_map(move |colon| {
         let (before, after) = json.split_at(within.start + colon);
-        let &(_, filling) = CHANGING.iter().find(|(key, _)| before.ends_with(key.as_bytes()))?;
+        let &(_, hole_kind) = CHANGING.iter().find(|(key, _)| before.ends_with(key.as_bytes()))?;
         let mut value = after[1..].trim_ascii_start();
-        if filling == Filling::OtherString {
+        if hole_kind == HoleKind::OtherString {
             value = value.strip_prefix(b"\"")?;
         }
         let start = json.len() - value.len();
-        Some((start..start + filling.length(value)?, filling))
+        Some((start..start + hole_kind.length(value)?, hole_kind))
     })
 }
 

@@ -50,6 +50,7 @@ pub struct TokenEvent {
     pub content_end: u32,
 }
 
+/// How a response's body is divided into JSON documents.
 #[derive(Clone, Copy, PartialEq)]
 enum Framing {
     Unknown,
@@ -443,6 +444,7 @@ fn carries_nothing(data: &str) -> bool {
     matches!(word, "" | "null") || data.starts_with(':') || sse::is_keep_alive(word.as_bytes())
 }
 
+/// An event with no text and no count. `content_end` is the length of the content so far, in bytes.
 #[derive(Clone, Copy)]
 pub struct Blank {
     at: Nanos,

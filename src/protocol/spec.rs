@@ -76,6 +76,7 @@ pub enum Content {
     Parts(Vec<Part>),
 }
 
+/// One part of a message's content.
 #[derive(Clone, Debug)]
 pub enum Part {
     Text {
@@ -90,6 +91,7 @@ pub enum Part {
     Other(Value),
 }
 
+/// A tool call in an assistant message.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub id: String,
@@ -102,9 +104,10 @@ pub struct Call {
 /// The settings of a single request. They override the cell's settings.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The maximum number of output tokens. `least` is the minimum.
+    /// The maximum number of output tokens.
     pub limit: Option<u32>,
-    pub least: Option<u32>,
+    /// The minimum number of output tokens.
+    pub min_tokens: Option<u32>,
     pub ignore_eos: Option<bool>,
     pub tools: Vec<Tool>,
     pub tool_choice: Option<ToolChoice>,
@@ -136,6 +139,7 @@ pub enum ToolChoice {
     Named { name: String, rest: Value },
 }
 
+/// The stop sequences of a request.
 #[derive(Clone, Debug)]
 pub enum Stop {
     One(String),
@@ -238,8 +242,8 @@ impl Options {
     pub fn limit_to(&mut self, tokens: u32) {
         self.limit = Some(tokens);
         // Servers refuse a minimum above the limit.
-        if self.least > Some(tokens) {
-            self.least = None;
+        if self.min_tokens > Some(tokens) {
+            self.min_tokens = None;
         }
     }
 }

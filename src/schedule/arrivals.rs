@@ -16,6 +16,7 @@ const LONGEST_STRETCH: u64 = 10_000;
 /// An endless, seeded sequence of times from the cell's start. The first is 0.
 pub struct Arrivals {
     kind: Arrival,
+    /// The mean rate after the ramp, in arrivals per second.
     rate: f64,
     ramp_seconds: f64,
     random: Random,

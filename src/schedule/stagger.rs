@@ -13,6 +13,7 @@ use crate::model::work::Cache;
 use crate::random::Random;
 use crate::stats::policy::FIRST_SHARE;
 
+/// How a closed loop's first requests are each given a share of their full length.
 #[derive(Clone, Copy, PartialEq)]
 enum Shares {
     Even,

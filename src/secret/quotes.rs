@@ -62,8 +62,9 @@ fn gather(json: &Value, texts: &mut Vec<Vec<u8>>) {
         Value::String(text) if !text.starts_with("data:") => texts.push(letters(text.as_bytes()).0),
         Value::Array(items) => items.iter().for_each(|item| gather(item, texts)),
         Value::Object(members) => {
-            let own = members.iter().filter(|(name, _)| !OTHER_MEMBERS.contains(&name.as_str()));
-            own.for_each(|(_, member)| gather(member, texts));
+            let user_text_members =
+                members.iter().filter(|(name, _)| !OTHER_MEMBERS.contains(&name.as_str()));
+            user_text_members.for_each(|(_, member)| gather(member, texts));
         }
         _ => {}
     }

@@ -81,8 +81,9 @@ fn complete(
     new_reply: impl Fn() -> Reply,
 ) -> Result<Reply, Refusal> {
     let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_WAIT)));
-    let new_try = || Try { reply: new_reply(), request: &body };
-    let (Try { reply, .. }, outcome) = client.stream(path, Some(body.clone()), limits, new_try);
+    let new_try = || RequestAttempt { reply: new_reply(), request: &body };
+    let (RequestAttempt { reply, .. }, outcome) =
+        client.stream(path, Some(body.clone()), limits, new_try);
     match outcome {
         Ok(()) => Ok(reply),
         Err(failure) => Err(Refusal { failure, body: reply.body }),
@@ -90,12 +91,12 @@ fn complete(
 }
 
 /// One attempt at a request.
-struct Try<'a> {
+struct RequestAttempt<'a> {
     reply: Reply,
     request: &'a [u8],
 }
 
-impl Response for Try<'_> {
+impl Response for RequestAttempt<'_> {
     fn end(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
         let outcome = self.reply.end(outcome.err());
         outcome.map_err(|failure| Failure {
@@ -109,7 +110,7 @@ impl Response for Try<'_> {
     }
 }
 
-impl Sink for Try<'_> {
+impl Sink for RequestAttempt<'_> {
     fn head(&mut self, status: u16) {
         self.reply.status = status;
     }

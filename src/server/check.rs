@@ -164,14 +164,15 @@ impl Examiner<'_> {
             return outcome;
         }
         // A server that was not ready at first may have reported an incomplete identity.
-        let Ok(later) = discovery::identify(self.client, self.target, model) else {
+        let Ok(new_identity) = discovery::identify(self.client, self.target, model) else {
             return outcome;
         };
-        let earlier = Identity { speculates: later.speculates, ..self.check.identity.clone() };
-        if later == earlier || later.models.is_empty() {
+        let old_identity =
+            Identity { speculates: new_identity.speculates, ..self.check.identity.clone() };
+        if new_identity == old_identity || new_identity.models.is_empty() {
             return outcome;
         }
-        self.check = Check { identity: later, ..Check::default() };
+        self.check = Check { identity: new_identity, ..Check::default() };
         self.try_endpoint()
     }
 

@@ -185,7 +185,7 @@ impl<'a> CheckedServer<'a> {
     /// server is still usable, without GPU data.
     pub fn find_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
         let wanted = telemetry.gpus.as_ref();
-        let found = match &telemetry.dcgm {
+        let gpu_source = match &telemetry.dcgm {
             _ if wanted == Some(&Gpus::None) => Ok(None),
             Some(address) => {
                 let endpoint = self.exporter(address)?;
@@ -194,8 +194,8 @@ impl<'a> CheckedServer<'a> {
             }
             None => self.local_gpus(wanted),
         };
-        self.gpu_error = found.as_ref().err().map(ToString::to_string);
-        self.gpus = found?;
+        self.gpu_error = gpu_source.as_ref().err().map(ToString::to_string);
+        self.gpus = gpu_source?;
         Ok(())
     }
 

@@ -118,7 +118,7 @@ impl<'a> Greedy<'a> {
 pub fn spec(mut spec: RequestSpec) -> RequestSpec {
     spec.forced = false;
     spec.options.ignore_eos = None;
-    spec.options.least = None;
+    spec.options.min_tokens = None;
     spec.options.rest.shift_remove("temperature");
     spec
 }

@@ -65,10 +65,10 @@ impl CheckedServer<'_> {
             let name = cell.work.classes().get(index).map(|class| &class.name);
             let salt =
                 name.map_or_else(|| salt.to_owned(), |name| fingerprint(&(salt, cell, name)));
-            let alone = Cell { work: work.clone(), ..cell.clone() };
+            let class_cell = Cell { work: work.clone(), ..cell.clone() };
             let class = match self.models(work, &cell.work, inputs, &subject, progress) {
                 Ok((models, notice)) => {
-                    let class = Class::new(&alone, inputs, models, &salt)?.with_notice(notice);
+                    let class = Class::new(&class_cell, inputs, models, &salt)?.with_notice(notice);
                     class.why_unsendable().map_or(Ok(class), |reason| Err(skipped(reason)))
                 }
                 Err(obstacle) => Err(obstacle),
@@ -93,12 +93,12 @@ impl CheckedServer<'_> {
         subject: &Subject,
         progress: &dyn Progress,
     ) -> Result<(Vec<Model>, Option<String>), Obstacle> {
-        let own = self.template_for(work, subject, progress).map_err(refused)?.model;
+        let default_model = self.template_for(work, subject, progress).map_err(refused)?.model;
         let listed = &self.check(subject, progress).identity.all_models;
-        let choice = models::choose(work, cell, &inputs.models(), listed, &own);
+        let choice = models::choose(work, cell, &inputs.models(), listed, &default_model);
         let mut models = Vec::new();
         for name in choice.names {
-            models.push(if name == own {
+            models.push(if name == default_model {
                 self.model(work, inputs, subject, progress)?
             } else {
                 let subject = Subject { model: Some(name.clone()), ..subject.clone() };
@@ -198,7 +198,7 @@ impl CheckedServer<'_> {
         Ok(self.measured.image_costs[&key])
     }
 
-    /// Warms the server's cache with the prompts that the workload expects to hit. Returns the attempts that
+    /// Primes the server's cache with the prompts that the workload expects to hit. Returns the attempts that
     /// failed before a retry succeeded.
     pub fn prime(
         &self,

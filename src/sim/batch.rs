@@ -58,6 +58,7 @@ pub struct Totals {
     pub accepted_at: Vec<u64>,
 }
 
+/// The simulated engine's state for one request.
 struct Running<T> {
     owner: T,
     blocks: Vec<u64>,

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 /// The index of the sentinel link, which joins the two ends of the ring and holds no block.
 const ENDS: usize = 0;
 
+/// One cached block in the ring. `older` and `newer` are indexes into `links`.
 #[derive(Clone, Copy, Default)]
 struct Link {
     block: u64,

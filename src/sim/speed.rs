@@ -27,6 +27,7 @@ pub struct Speed {
     pub pause_every: Option<Span>,
 }
 
+/// One point of `--slowdown`. At the engine age `at`, work takes `factor` times as long.
 #[derive(Clone, Copy, Debug)]
 pub struct Slowdown {
     pub at: Nanos,

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use tokio::sync::mpsc;
 
+/// The simulator's record of one request.
 pub struct Entry {
     /// The request's `x-request-id`.
     pub id: String,

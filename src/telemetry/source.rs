@@ -19,6 +19,7 @@ const MAX_POLLS: usize = 120;
 /// Memory is still being freed while it falls by at least this much between two readings.
 const MIN_FALL_GB: f64 = 0.1;
 
+/// Where GPU readings come from: the local driver, or a DCGM exporter.
 enum Origin {
     Nvml(Box<Driver>),
     Dcgm(Arc<Endpoint>),

@@ -80,9 +80,11 @@ impl Address {
 
     pub fn add_secrets_to(&self, secrets: &mut Secrets) {
         let mut encoded = Vec::new();
-        if let Some(both) = self.credentials.as_deref() {
-            let password = both.split_once(':').map_or(both, |(_, password)| password);
-            encoded.extend([both, password]);
+        if let Some(user_and_password) = self.credentials.as_deref() {
+            let password = user_and_password
+                .split_once(':')
+                .map_or(user_and_password, |(_, password)| password);
+            encoded.extend([user_and_password, password]);
         }
         if let Some(query) = &self.query {
             let pairs = query.split('&').filter_map(|pair| pair.split_once('='));

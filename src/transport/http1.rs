@@ -7,7 +7,7 @@
 
 use super::payload::Payload;
 use super::sink::{Fault, Sink};
-use super::socket::{Fate, Stream, Wire, WriteMark};
+use super::socket::{Stream, UnansweredRequest, Wire, WriteMark};
 use super::tap::Tap;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::time::{Nanos, SECOND};
@@ -80,9 +80,9 @@ impl Connection {
             return Err(Fault::Failed(failure));
         }
         Err(match self.wire.fate_of_request().await {
-            Fate::Unread => Fault::Stale(failure),
-            Fate::Unknown => Fault::Reset(failure),
-            Fate::Read => Fault::Failed(failure),
+            UnansweredRequest::Unread => Fault::Stale(failure),
+            UnansweredRequest::Unknown => Fault::Reset(failure),
+            UnansweredRequest::Read => Fault::Failed(failure),
         })
     }
 

@@ -33,7 +33,7 @@ const CLOSES_TO_LEARN: i32 = 8;
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
     /// The most requests in flight. None if there is no limit.
-    pub most: Option<usize>,
+    pub max_in_flight: Option<usize>,
     /// Unused connections to keep ready.
     pub spare: usize,
     /// Whether the server is known to close the connection after every reply, whatever its headers say.
@@ -104,6 +104,7 @@ impl Connection {
     }
 }
 
+/// An open connection that carries no request.
 struct Idle {
     connection: Connection,
     since: Nanos,
@@ -186,8 +187,10 @@ impl Pool {
     pub fn maintain(self: &Rc<Self>) {
         self.retire_idle();
         let busy = Rc::strong_count(&self.busy) - 1;
-        let wanted = match self.demand.most {
-            Some(most) if !self.is_single_use() => self.demand.spare.min(most.saturating_sub(busy)),
+        let wanted = match self.demand.max_in_flight {
+            Some(max_in_flight) if !self.is_single_use() => {
+                self.demand.spare.min(max_in_flight.saturating_sub(busy))
+            }
             _ => self.demand.spare,
         };
         let missing = wanted.saturating_sub(self.free_capacity());
@@ -253,7 +256,7 @@ impl Pool {
             let fault = match connection.send((*request).clone(), sent).await {
                 Ok((head, body)) => {
                     if history == History::Used {
-                        self.note_reuse();
+                        self.note_connection_reused();
                     }
                     attempt.upload_wait = body.upload_wait();
                     let status = head.status;
@@ -320,7 +323,7 @@ impl Pool {
         }
     }
 
-    fn note_reuse(&self) {
+    fn note_connection_reused(&self) {
         if !self.is_single_use() {
             self.closes.update(|closes| (closes - 1).max(0));
         }

@@ -46,7 +46,7 @@ pub struct Wire {
 }
 
 /// What happened to a request whose connection ended with no reply.
-pub enum Fate {
+pub enum UnansweredRequest {
     /// The peer had closed before the whole request arrived.
     Unread,
     /// The peer closed cleanly, which it can do only if it has nothing left to read.
@@ -100,7 +100,7 @@ impl Wire {
     }
 
     /// Finds out whether the peer had read the request, after the connection closed with no reply.
-    pub async fn fate_of_request(&self) -> Fate {
+    pub async fn fate_of_request(&self) -> UnansweredRequest {
         for pause_ms in RESET_PAUSES_MS {
             if pause_ms > 0 {
                 tokio::time::sleep(Duration::from_millis(pause_ms)).await;
@@ -113,13 +113,13 @@ impl Wire {
             if self.write_failed.get()
                 || (closed_first && timestamp::has_unacknowledged(self.stream.as_fd()))
             {
-                return Fate::Unread;
+                return UnansweredRequest::Unread;
             }
             if self.reset.get().is_some() {
-                return Fate::Unknown;
+                return UnansweredRequest::Unknown;
             }
         }
-        Fate::Read
+        UnansweredRequest::Read
     }
 
     fn note_read(&self, wall_timestamp: Option<Nanos>) {

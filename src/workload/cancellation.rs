@@ -23,6 +23,7 @@ pub enum CancelPoint {
 #[derive(Clone, Copy)]
 pub struct Cancellation {
     pub seed: u64,
+    /// The share of requests to cancel, from 0 to 1.
     pub share: f64,
     /// The session's number in its cell.
     pub index: u64,

@@ -30,9 +30,10 @@ impl Bounds {
 
     fn too_long(self, work: &Work) -> Option<String> {
         let context = self.context?;
-        let most = |length: Option<&Length>| length.map_or(0, |length| u64::from(length.most()));
-        let input = most(work.input_tokens());
-        let output = most(work.output_tokens.as_ref());
+        let max_tokens_of =
+            |length: Option<&Length>| length.map_or(0, |length| u64::from(length.most()));
+        let input = max_tokens_of(work.input_tokens());
+        let output = max_tokens_of(work.output_tokens.as_ref());
         let turns = if input > 0 { u64::from(work.most_turns()) } else { 1 };
         let added = work.turn_tokens.as_ref().map_or(input, |length| length.most().into());
         let depth = u64::from(work.depth);
@@ -84,19 +85,19 @@ impl Bounds {
     }
 
     fn too_short(self, work: &Work) -> Option<String> {
-        let least = work.input_tokens()?.least();
+        let min_tokens = work.input_tokens()?.least();
         let shortest = self.shortest;
-        if least >= shortest {
+        if min_tokens >= shortest {
             return None;
         }
         if !work.makes_tokens() {
             return Some(format!(
-                "a text of {least} tokens is too short. With the model's special tokens, the \
+                "a text of {min_tokens} tokens is too short. With the model's special tokens, the \
                  minimum is {shortest}. Raise --input-tokens."
             ));
         }
         Some(format!(
-            "a prompt of {least} tokens is too short. With the chat template, the minimum is \
+            "a prompt of {min_tokens} tokens is too short. With the chat template, the minimum is \
              {shortest}. Raise --input-tokens, or use --api completions."
         ))
     }

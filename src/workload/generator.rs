@@ -5,7 +5,7 @@ use super::cancellation::Cancellation;
 use super::fit::Bounds;
 use super::prose::Prose;
 use super::script::Script;
-use super::writer::Writer;
+use super::writer::PromptWriter;
 use super::{cache, image_generator};
 use crate::input::Inputs;
 use crate::model::cell::{Cell, fingerprint};
@@ -149,9 +149,9 @@ impl<'a> Generator<'a> {
         if self.facts.cache_control == CacheControl::Tag { &self.facts.salt } else { "" }
     }
 
-    pub fn writer<'s>(&'s self, model: &'s Model) -> Result<Writer<'s>> {
+    pub fn writer<'s>(&'s self, model: &'s Model) -> Result<PromptWriter<'s>> {
         let work = &self.cell.work;
-        Ok(Writer {
+        Ok(PromptWriter {
             prose: model.prose()?,
             work,
             prefix: work.cached_start(),
@@ -249,7 +249,7 @@ impl<'a> Generator<'a> {
 
             requested,
             spec,
-            later: VecDeque::new(),
+            later_turns: VecDeque::new(),
             forces_limits: work.ignore_eos,
             cancellation: self.cancellation(at),
         }

@@ -73,7 +73,7 @@ fn first_turn(mut script: Script, max_tokens: u32) -> Script {
     let limit = script.requested.output_tokens.map_or(max_tokens, |limit| limit.min(max_tokens));
     script.spec.options.limit_to(limit);
     script.requested.output_tokens = Some(limit);
-    script.later.clear();
+    script.later_turns.clear();
     script.cancellation = None;
     script
 }

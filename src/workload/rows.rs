@@ -97,7 +97,7 @@ pub fn script(
     {
         row.followups.truncate(turns as usize - 1);
     }
-    let mut later = VecDeque::new();
+    let mut later_turns = VecDeque::new();
     let mut pauses = generator.random("pause", at);
     for followup in row.followups {
         let mut options = followup.fields.map(typed::options);
@@ -107,7 +107,7 @@ pub fn script(
             options.limit_to(tokens);
         }
         let pause = followup.pause.unwrap_or(work.think_time.at(pauses.unit()));
-        later.push_back(Turn {
+        later_turns.push_back(Turn {
             pause: generator.stagger.pause(at.phase, at.index, pause),
             messages: typed::messages(followup.messages),
             options,
@@ -126,7 +126,7 @@ pub fn script(
         None => apply_cache_scope(generator, &mut spec.prompt, at, pass),
     };
     let requested = Requested { output_tokens: limit(spec.options.limit), ..Requested::default() };
-    Script { later, ..labelled(generator, model, row.labels, spec, requested, at, &scope) }
+    Script { later_turns, ..labelled(generator, model, row.labels, spec, requested, at, &scope) }
 }
 
 /// A one-turn script with the labels and the headers of its row.

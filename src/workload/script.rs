@@ -17,7 +17,7 @@ pub struct Script {
     /// `requested` and `spec` describe the next turn to be encoded.
     pub requested: Requested,
     pub spec: RequestSpec,
-    pub later: VecDeque<Turn>,
+    pub later_turns: VecDeque<Turn>,
     /// Whether a turn that has its own token limit is forced to generate that many tokens.
     pub forces_limits: bool,
     pub cancellation: Option<Cancellation>,
@@ -44,7 +44,7 @@ impl Script {
     pub fn into_session(mut self) -> Session {
         let template = self.template.clone();
         self.requested.requirements = template.requirements(&self.spec);
-        if self.later.is_empty() {
+        if self.later_turns.is_empty() {
             let body = Body::Whole(template.body(&self.spec).into());
             return Session::of(self.request(self.id.clone(), body));
         }
@@ -52,14 +52,14 @@ impl Script {
         self.requested.session.get_or_insert_with(|| self.id.clone());
         self.requested.reusable_tokens.get_or_insert(0);
         self.requested.turn = Some(1);
-        self.requested.turns = Some(self.later.len() as u32 + 1);
+        self.requested.turns = Some(self.later_turns.len() as u32 + 1);
         let history = History::new(&template, &self.spec);
         let mut envelope = history.envelope();
         let mut session =
             Session::of(self.request(self.id.clone(), Body::Opening(history, template.clone())));
 
         self.requested.input_tokens = None;
-        for (turn, number) in std::mem::take(&mut self.later).into_iter().zip(2..) {
+        for (turn, number) in std::mem::take(&mut self.later_turns).into_iter().zip(2..) {
             if let Some(options) = turn.options {
                 self.set_options(options);
                 envelope = envelope.renewed(&template, &self.spec);
@@ -99,7 +99,7 @@ mod tests {
 
     fn script(opening: &[Role], template: &Arc<Template>) -> Script {
         let turn = |roles, options| Turn { pause: 0, messages: messages_from(roles), options };
-        let later = [
+        let later_turns = [
             turn(&[Role::User], None),
             turn(&[Role::Tool, Role::Tool], Some(Options { limit: Some(7), ..Options::default() })),
             turn(&[], None),
@@ -113,7 +113,7 @@ mod tests {
             id: "a".into(),
             requested: Requested::default(),
             spec,
-            later: later.into(),
+            later_turns: later_turns.into(),
             forces_limits: true,
             cancellation: None,
             template: template.clone(),
@@ -142,7 +142,7 @@ mod tests {
                 assert_eq!(body.copy_to_bytes(body.remaining()), template.body(&whole.spec));
                 assert_eq!(request.requested.output_tokens, whole.requested.output_tokens);
                 assert_eq!(request.id, id);
-                let Some(turn) = whole.later.pop_front() else { break };
+                let Some(turn) = whole.later_turns.pop_front() else { break };
                 let Prompt::Messages(messages) = &mut whole.spec.prompt else { unreachable!() };
                 messages.push(Message::new(Role::Assistant, reply.to_owned()));
                 messages.extend(turn.messages);

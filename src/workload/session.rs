@@ -16,7 +16,7 @@ pub struct Session {
     pub actions: Vec<Action>,
     /// The remaining actions of a long session. They are built one request at a time, so that the session
     /// holds only its current context in memory.
-    pub later: Option<LaterActions>,
+    pub later_actions: Option<LaterActions>,
 }
 
 /// Each item holds the actions up to and including the next request. Building an item is too slow for a
@@ -56,6 +56,7 @@ pub enum Body {
     AfterReply(EncodedMessages, Envelope),
 }
 
+/// Why a request is sent: as an ordinary turn, or to start a session from its middle.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Turn,
@@ -74,7 +75,7 @@ pub struct RealHistory {
 
 impl Session {
     pub fn of(request: Request) -> Self {
-        Self { actions: vec![Action::Send(Box::new(request))], later: None }
+        Self { actions: vec![Action::Send(Box::new(request))], later_actions: None }
     }
 
     /// The approximate memory that the session's requests use, in bytes.

@@ -3,7 +3,7 @@
 use super::generator::{Generator, Model, Position};
 use super::prose::FRAME_TOKENS;
 use super::script::{Script, Turn};
-use super::writer::Writer;
+use super::writer::PromptWriter;
 use crate::model::length::Length;
 use crate::model::record::{Phase, Requested};
 use crate::model::work::Cache;
@@ -62,8 +62,8 @@ fn of_length(
     let work = &generator.cell.work;
     let writer = generator.writer(model)?;
     let mut spec = writer.spec(work.depth + tokens, purpose, generator.prompt_position(at).index);
-    let later = later_turns(generator, writer, at, tokens, purpose);
-    if !later.is_empty() {
+    let turns_after_first = later_turns(generator, writer, at, tokens, purpose);
+    if !turns_after_first.is_empty() {
         spec.prompt = Prompt::Messages(spec.prompt.messages().into());
     }
     let requested = Requested {
@@ -76,14 +76,17 @@ fn of_length(
         ..Requested::default()
     };
     let scope = generator.scope(at, &generator.facts.salt);
-    Ok(Script { later, ..generator.script(model, spec, requested, at, &scope) })
+    Ok(Script {
+        later_turns: turns_after_first,
+        ..generator.script(model, spec, requested, at, &scope)
+    })
 }
 
 /// The later turns of a conversation. Each turn is generated like the first prompt, with `first_tokens`
 /// tokens, unless `--turn-tokens` gives its length.
 fn later_turns(
     generator: &Generator,
-    writer: Writer,
+    writer: PromptWriter,
     at: Position,
     first_tokens: u32,
     purpose: &str,
@@ -94,8 +97,10 @@ fn later_turns(
         return VecDeque::new();
     }
     // The context that `--depth` asks for comes once, before the first turn.
-    let writer =
-        Writer { prefix: work.shared_prefix().filter(|_| work.turn_tokens.is_none()), ..writer };
+    let writer = PromptWriter {
+        prefix: work.shared_prefix().filter(|_| work.turn_tokens.is_none()),
+        ..writer
+    };
     let prompt_at = generator.prompt_position(at);
     let mut lengths = generator.random("turn tokens", prompt_at);
     let mut pauses = generator.random("pause", at);

@@ -11,7 +11,7 @@ use crate::random::Random;
 /// the prompt, so it is part of any shared prefix.
 pub const TEMPLATE_TAIL: u32 = 12;
 
-pub struct Writer<'a> {
+pub struct PromptWriter<'a> {
     pub prose: &'a Prose,
     pub work: &'a Work,
     /// The length of the prefix that prompts share. None if they share no prefix.
@@ -20,7 +20,7 @@ pub struct Writer<'a> {
     pub salt: &'a str,
 }
 
-impl Writer<'_> {
+impl PromptWriter<'_> {
     /// A request with a prompt of `tokens` tokens. `purpose` and `index` select the prompt's text.
     pub fn spec(&self, tokens: u32, purpose: &str, index: u64) -> RequestSpec {
         let mut builder = self.prose.builder(tokens);

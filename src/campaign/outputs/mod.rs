@@ -150,15 +150,16 @@ fn for_probes<'a>(
     workload: &Workload,
 ) -> Greedy<'a> {
     let run = visit.run;
-    let own = workload.template();
+    let cell_template = workload.template();
     let mut work = workload.classes[0].generator.cell.work.clone();
     work.generation.temperature = 0.0;
-    work.generation.thinking = own.api.has_conversations().then_some(false);
+    work.generation.thinking = cell_template.api.has_conversations().then_some(false);
     let tenant = visit.target.tenants.first().cloned();
-    let subject = Subject { model: Some(own.model.clone()), generation: work.generation, tenant };
+    let subject =
+        Subject { model: Some(cell_template.model.clone()), generation: work.generation, tenant };
     let template = checked_server
         .template_for(&work, &subject, run.progress)
-        .unwrap_or_else(|_| (**own).clone());
+        .unwrap_or_else(|_| (**cell_template).clone());
     Greedy::new(visit.target, &run.plan.secrets, &template).for_copying()
 }
 

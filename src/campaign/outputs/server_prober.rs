@@ -172,6 +172,7 @@ struct Listener<'v, 'a> {
     positions: HashMap<u64, usize>,
     records: Vec<Option<Record>>,
     may_cancel: bool,
+    /// When progress was last shown, in seconds from the start of the check's load.
     shown_at: f64,
 }
 

@@ -7,7 +7,7 @@ use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::policy::{LONG_STRIDE, MAX_UNDECIDED, SEARCH_STEP, WIDEST_BRACKET};
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum LevelState {
     Passes,
     /// The level fails, or a higher load would give no more information.
     Fails,
@@ -19,18 +19,20 @@ enum State {
 
 /// An explored level is judged by its estimates and by the server's `capacity`. A confirmed level is judged
 /// by its verdict.
-fn state(level: &Level, capacity: f64) -> State {
+fn state(level: &Level, capacity: f64) -> LevelState {
     match level.passes {
-        Verdict::No => State::Fails,
-        _ if level.validity.why_inconclusive().is_some() => State::Fails,
-        _ if level.is_unconfirmed && level.seems_to_pass && level.load < capacity => State::Passes,
-        _ if level.is_unconfirmed => State::Fails,
-        Verdict::Yes => State::Passes,
-        Verdict::Unknown(Reason::TooShort) if level.point.rate.is_some() && level.seems_to_pass => {
-            State::TooShort
+        Verdict::No => LevelState::Fails,
+        _ if level.validity.why_inconclusive().is_some() => LevelState::Fails,
+        _ if level.is_unconfirmed && level.seems_to_pass && level.load < capacity => {
+            LevelState::Passes
         }
-        Verdict::Unknown(Reason::NoTpot | Reason::Unjudged) => State::Fails,
-        Verdict::Unknown(_) => State::Undecided,
+        _ if level.is_unconfirmed => LevelState::Fails,
+        Verdict::Yes => LevelState::Passes,
+        Verdict::Unknown(Reason::TooShort) if level.point.rate.is_some() && level.seems_to_pass => {
+            LevelState::TooShort
+        }
+        Verdict::Unknown(Reason::NoTpot | Reason::Unjudged) => LevelState::Fails,
+        Verdict::Unknown(_) => LevelState::Undecided,
     }
 }
 
@@ -42,20 +44,22 @@ pub fn next(progress: Progress) -> Option<Step> {
     let state = |level: &Level| state(level, capacity.unwrap_or(f64::INFINITY));
     let is_confirmed = |level: &Level, wanted| !level.is_unconfirmed && state(level) == wanted;
     // Explored levels are ignored below a confirmed level that passes or is undecided.
-    let end =
-        levels.iter().position(|level| is_confirmed(level, State::Fails)).unwrap_or(levels.len());
+    let end = levels
+        .iter()
+        .position(|level| is_confirmed(level, LevelState::Fails))
+        .unwrap_or(levels.len());
     let last = |wanted| levels[..end].iter().rposition(|level| is_confirmed(level, wanted));
-    let from = last(State::Passes).max(last(State::Undecided)).unwrap_or(0);
-    let ceiling = (from..levels.len()).find(|&index| state(&levels[index]) == State::Fails);
+    let from = last(LevelState::Passes).max(last(LevelState::Undecided)).unwrap_or(0);
+    let ceiling = (from..levels.len()).find(|&index| state(&levels[index]) == LevelState::Fails);
     let below = &levels[..ceiling.unwrap_or(levels.len())];
     let ceiling = ceiling.map(|index| &levels[index]);
 
-    let above_confirmed = &below[last(State::Passes).map_or(0, |index| index + 1)..];
+    let above_confirmed = &below[last(LevelState::Passes).map_or(0, |index| index + 1)..];
     let undecided: Vec<&Level> =
-        above_confirmed.iter().filter(|level| state(level) == State::Undecided).collect();
+        above_confirmed.iter().filter(|level| state(level) == LevelState::Undecided).collect();
     let lower_than = undecided.first().map_or(f64::INFINITY, |lowest| lowest.load);
     let passing =
-        below.iter().rfind(|level| state(level) == State::Passes && level.load < lower_than);
+        below.iter().rfind(|level| state(level) == LevelState::Passes && level.load < lower_than);
     match (&undecided[..], passing, ceiling) {
         ([], _, None) => progress.climb().or_else(|| confirm(passing?)),
         ([], None, Some(ceiling)) => descend(progress, ceiling).or_else(|| confirm(ceiling)),

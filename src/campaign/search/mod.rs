@@ -37,7 +37,7 @@ mod tests {
 
     /// Runs a search, and returns its levels. `measure` returns the server's result for a load.
     fn explore(over_rate: bool, aim: &Aim, measure: impl Fn(f64) -> CellResult) -> Vec<Level> {
-        let search = Search { over_rate, most: 4096.0, time: Default::default() };
+        let search = Search { over_rate, max_load: 4096.0, time: Default::default() };
         let mut cells = vec![measure(1.0)];
         loop {
             let levels = curves(&cells).remove(0).levels;

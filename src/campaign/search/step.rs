@@ -9,6 +9,7 @@ use crate::stats::policy::{EXPLORING_MARGIN, LONG_STRIDE, MAX_LEVELS, SEARCH_STE
 /// The lowest rate that a search tries, in requests per second.
 const SLOWEST_RATE: f64 = 0.01;
 
+/// The load that a search looks for.
 pub enum Aim {
     /// The smallest load that reaches this share of the best throughput.
     SweetSpot(f64),
@@ -16,6 +17,7 @@ pub enum Aim {
     Limit,
 }
 
+/// The next cell that a search wants: its concurrency or rate, and why it is measured.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub load: f64,
@@ -47,7 +49,7 @@ impl Progress<'_> {
             true => (to_three_digits(load), SLOWEST_RATE),
             false => (load.round(), 1.0),
         };
-        let load = rounded.min(self.search.most);
+        let load = rounded.min(self.search.max_load);
         let is_new = self.levels.iter().all(|level| level.load != load);
         (load >= lowest && is_new && self.levels.len() < MAX_LEVELS)
             .then_some(Step { load, purpose })

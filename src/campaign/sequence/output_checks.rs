@@ -59,12 +59,13 @@ impl Sequence<'_> {
 
     fn check_output(&mut self, server: &mut impl Server, index: usize, depth: Depth) -> Result<()> {
         let corrupt = self.entries.iter().filter(|entry| entry.result.has_corrupt_output());
-        let found = Vec::from_iter(corrupt.filter_map(|entry| entry.result.output_check.clone()));
+        let corrupt_checks =
+            Vec::from_iter(corrupt.filter_map(|entry| entry.result.output_check.clone()));
         let result = &mut self.entries[index].result;
         if result.status == CellStatus::Ok && !server.is_interrupted() {
             let load =
                 CheckLoad::new(&result.settings.work, result.streams(), depth, self.curve_seconds);
-            let load = found.iter().fold(load, CheckLoad::looking_for);
+            let load = corrupt_checks.iter().fold(load, CheckLoad::looking_for);
             result.output_check = Some(server.check_output(result, load)?);
             verdicts::conclude(result);
         }

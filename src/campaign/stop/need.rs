@@ -36,21 +36,26 @@ impl<'a> Look<'a> {
         timeline: &'a Timeline,
         spent: f64,
     ) -> Self {
-        let own = estimates::of(timeline, load, context.objectives, Risk::OF_A_LOOK);
+        let cell_estimates = estimates::of(timeline, load, context.objectives, Risk::OF_A_LOOK);
         // A search ignores pauses while it explores. The levels that it confirms account for them.
         let pauses = if context.purpose == Purpose::Explore {
             Default::default()
         } else {
-            context.pauses.plus(own.pauses)
+            context.pauses.plus(cell_estimates.pauses)
         };
 
         Self {
             context,
             load,
             timeline,
-            estimates: verdicts::widened(&own, pauses, 0.0),
-            target: Target::new(context.purpose, load, context.objectives, own.is_regular)
-                .given(load, &own),
+            estimates: verdicts::widened(&cell_estimates, pauses, 0.0),
+            target: Target::new(
+                context.purpose,
+                load,
+                context.objectives,
+                cell_estimates.is_regular,
+            )
+            .given(load, &cell_estimates),
             jobs: timeline.openers().count() as f64,
             seconds: timeline.measured_seconds(),
             spent,

@@ -9,9 +9,9 @@ use crate::report::table::Table;
 use crate::report::wording::verdict;
 use itertools::Itertools;
 
-type Figure = fn(&CellResult) -> Option<String>;
+type FormatFigure = fn(&CellResult) -> Option<String>;
 
-const FIGURES: [(&str, Need, Figure); 6] = [
+const FIGURES: [(&str, Need, FormatFigure); 6] = [
     ("ok/failed", Essential, |cell| {
         let requests = cell.figures.requests;
         (requests.total() > 0).then(|| format!("{}/{}", count(requests.ok), count(requests.failed)))
@@ -25,13 +25,14 @@ const FIGURES: [(&str, Need, Figure); 6] = [
     ("E2E p50", Spare(2), |cell| Some(times(&[E2E.value(cell)?]))),
 ];
 
-pub struct Ended {
+pub struct EndedCell {
     name: String,
+    /// The formatted figures, in the order of `FIGURES`.
     figures: [Option<String>; FIGURES.len()],
     outcome: Option<&'static str>,
 }
 
-impl Ended {
+impl EndedCell {
     pub fn new(name: String, cell: &CellResult) -> Self {
         let fails_the_slo = cell.verdicts.slo.as_ref().is_some_and(|slo| slo.met == Verdict::No);
         let outcome = verdict::mark(cell).or(fails_the_slo.then_some(verdict::FAILS_THE_SLO));
@@ -53,7 +54,7 @@ impl Ended {
     }
 }
 
-pub fn table(rows: &[Ended], width: usize) -> Vec<String> {
+pub fn table(rows: &[EndedCell], width: usize) -> Vec<String> {
     let mut table = Table::default();
     table.words("cell", rows.iter().map(|row| Some(row.name.clone())));
     for (column, (title, need, _)) in FIGURES.into_iter().enumerate() {

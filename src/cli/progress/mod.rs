@@ -13,7 +13,7 @@ use crate::model::time::{self, MILLISECOND, Nanos};
 use crate::progress::{Progress, Snapshot, TimeLeft};
 use crate::report::text::{paragraph, plain};
 use console::{Term, style, truncate_str};
-use ended::Ended;
+use ended::EndedCell;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use itertools::Itertools;
 use outbox::Outbox;
@@ -43,7 +43,7 @@ struct Screen {
     is_terminal: bool,
     /// The latest status that was printed. It is used only when there is no panel.
     last_status: String,
-    rows: Vec<Ended>,
+    rows: Vec<EndedCell>,
     /// The running cell's number and name.
     heading: String,
     panel: Option<Panel>,
@@ -171,7 +171,7 @@ impl Screen {
     }
 
     fn cell_ends(&mut self, cell: &CellResult) {
-        let row = Ended::new(plain(&name_of(&cell.settings)), cell);
+        let row = EndedCell::new(plain(&name_of(&cell.settings)), cell);
         if !self.is_terminal {
             return self.outbox.lines(&format!("  {}\n", row.line()));
         }

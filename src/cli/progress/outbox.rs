@@ -18,6 +18,7 @@ struct Mailbox {
     changed: Condvar,
 }
 
+/// The text that the writing thread has yet to write, and the state of that thread.
 #[derive(Default)]
 struct Pending {
     lines: String,

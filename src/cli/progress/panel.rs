@@ -24,9 +24,10 @@ pub struct Panel {
     latency_name: &'static str,
     /// The totals at each redraw within the last `WINDOW`.
     totals: VecDeque<Totals>,
-    history: VecDeque<Moment>,
+    history: VecDeque<SparklinePoint>,
 }
 
+/// Running totals from the cell's start, copied from `Live`.
 #[derive(Clone, Copy, Default)]
 struct Totals {
     elapsed: Nanos,
@@ -36,7 +37,7 @@ struct Totals {
 }
 
 #[derive(Clone, Copy)]
-struct Moment {
+struct SparklinePoint {
     tokens_per_s: Option<f64>,
     latency_ms: Option<f64>,
     in_flight: Option<f64>,
@@ -62,18 +63,19 @@ impl Panel {
     pub fn redraw(&mut self, snapshot: &Snapshot, width: usize) -> Vec<String> {
         self.add(snapshot);
         let sparkline_width = width.saturating_sub(NAME_WIDTH + VALUE_WIDTH + 3);
-        let line = |name: &str, value: fn(&Moment) -> Option<f64>, words: fn(f64) -> String| {
-            let values = self
-                .history
-                .iter()
-                .skip(self.history.len().saturating_sub(sparkline_width))
-                .map(value);
-            let latest = self.history.back().and_then(value).map_or(ABSENT.to_owned(), words);
-            format!(
-                "{name:NAME_WIDTH$}{latest:>VALUE_WIDTH$}  {}",
-                style(sparkline(values)).for_stderr().cyan()
-            )
-        };
+        let line =
+            |name: &str, value: fn(&SparklinePoint) -> Option<f64>, words: fn(f64) -> String| {
+                let values = self
+                    .history
+                    .iter()
+                    .skip(self.history.len().saturating_sub(sparkline_width))
+                    .map(value);
+                let latest = self.history.back().and_then(value).map_or(ABSENT.to_owned(), words);
+                format!(
+                    "{name:NAME_WIDTH$}{latest:>VALUE_WIDTH$}  {}",
+                    style(sparkline(values)).for_stderr().cyan()
+                )
+            };
         let mut lines = vec![
             line("tokens/s", |it| it.tokens_per_s, number),
             line(self.latency_name, |it| it.latency_ms, |ms| times(&[ms])),
@@ -100,7 +102,7 @@ impl Panel {
             time::ms_of_micros(now.waited_us - before.waited_us),
             (now.answered - before.answered) as f64,
         );
-        self.history.push_back(Moment {
+        self.history.push_back(SparklinePoint {
             tokens_per_s: ratio(
                 (now.tokens - before.tokens).max(0.0),
                 time::seconds(now.elapsed - before.elapsed),

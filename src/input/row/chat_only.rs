@@ -33,9 +33,10 @@ const CHAT_ONLY_MESSAGE_KEYS: [&str; 6] =
 /// thing.
 pub fn find(row: &Row) -> Option<String> {
     let opening = if let RowPrompt::Messages(opening) = &row.prompt { &opening[..] } else { &[] };
-    let later = row.followups.iter().flat_map(|turn| &turn.messages);
-    let found = opening.iter().chain(later).find_map(|json| in_message(&message(json.clone())));
-    found.or_else(|| row.all_fields().find_map(|fields| in_options(&options(fields.clone()))))
+    let followup_messages = row.followups.iter().flat_map(|turn| &turn.messages);
+    let in_messages =
+        opening.iter().chain(followup_messages).find_map(|json| in_message(&message(json.clone())));
+    in_messages.or_else(|| row.all_fields().find_map(|fields| in_options(&options(fields.clone()))))
 }
 
 fn in_message(message: &Message) -> Option<String> {
@@ -68,7 +69,7 @@ fn in_message(message: &Message) -> Option<String> {
 }
 
 fn in_options(options: &Options) -> Option<String> {
-    if options.least > Some(0) && options.ignore_eos != Some(true) {
+    if options.min_tokens > Some(0) && options.ignore_eos != Some(true) {
         return Some("min_tokens without ignore_eos".to_owned());
     }
     let untranslated = CHAT_ONLY_SETTINGS

@@ -73,14 +73,14 @@ pub fn names(row: &mut Row) -> impl Iterator<Item = &mut String> {
     })
 }
 
-struct Picture {
+struct ImageFile {
     media_type: &'static str,
     length: u64,
     bytes: Vec<u8>,
 }
 
 /// Reads up to `max_bytes` bytes of an image file. A file that is not an image is refused, whatever the row names.
-fn read(name: &str, folders: &Folders, max_bytes: u64) -> Result<Picture, String> {
+fn read(name: &str, folders: &Folders, max_bytes: u64) -> Result<ImageFile, String> {
     let named = folders.start.join(name);
     let shown = named.display();
     let unreadable = |error| {
@@ -116,5 +116,5 @@ fn read(name: &str, folders: &Folders, max_bytes: u64) -> Result<Picture, String
             ));
         }
     };
-    Ok(Picture { media_type, length: metadata.len(), bytes })
+    Ok(ImageFile { media_type, length: metadata.len(), bytes })
 }

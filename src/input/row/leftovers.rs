@@ -14,6 +14,7 @@ const LARGE_DATA: usize = 1024;
 /// Ids, hashes and paths have no spaces and are shorter than this many bytes. Encoded content is longer.
 const LONGEST_ID: usize = 256;
 
+/// An unused field that may belong to the prompt.
 pub enum Ambiguity {
     /// A field holds text that may belong to the prompt. `path` leads from the field to that text.
     Text {
@@ -27,7 +28,7 @@ pub enum Ambiguity {
 
 /// The bytes found so far in a field that are not in the prompt.
 #[derive(Default)]
-struct Found {
+struct UnsentBytes {
     prose: usize,
     data: usize,
 }
@@ -72,7 +73,7 @@ impl Leftovers<'_> {
             if name.means_media() || (is_media(&field.value) && !name.means_answer()) {
                 return Some(Ambiguity::Media { field: field.name.clone() });
             }
-            let path = self.search(&field.name, &field.value, &mut Found::default())?;
+            let path = self.search(&field.name, &field.value, &mut UnsentBytes::default())?;
             Some(Ambiguity::Text { field: field.name.clone(), path })
         })
     }
@@ -96,7 +97,7 @@ impl Leftovers<'_> {
     }
 
     /// The path to the first text that may belong to the prompt. None if there is no such text.
-    fn search(&self, key: &str, value: &Value, found: &mut Found) -> Option<String> {
+    fn search(&self, key: &str, value: &Value, unsent_bytes: &mut UnsentBytes) -> Option<String> {
         let name = Name::new(key);
         let is_shorter = || strings(value).map(str::len).sum::<usize>() < self.taken.len();
         if name.means_answer() || (name.means_summary() && is_shorter()) {
@@ -109,26 +110,26 @@ impl Leftovers<'_> {
             return Some(key.to_owned());
         }
         if value.is_number() && !self.taken.contains(key) {
-            found.data += key.len();
+            unsent_bytes.data += key.len();
         }
-        let within = self.search_within(value, found)?;
+        let within = self.search_within(value, unsent_bytes)?;
         Some(format!("{key}{within}"))
     }
 
     /// Like `search`, but returns only the part of the path below `value`. The path is empty if `value` is
     /// itself the text.
-    fn search_within(&self, value: &Value, found: &mut Found) -> Option<String> {
+    fn search_within(&self, value: &Value, unsent_bytes: &mut UnsentBytes) -> Option<String> {
         match value {
             Value::Array(items) => {
                 for item in items {
-                    if let Some(path) = self.search_within(item, found) {
+                    if let Some(path) = self.search_within(item, unsent_bytes) {
                         return Some(path);
                     }
                 }
             }
             Value::Object(members) => {
                 for (key, member) in members {
-                    if let Some(path) = self.search(key, member, found) {
+                    if let Some(path) = self.search(key, member, unsent_bytes) {
                         return Some(format!(".{path}"));
                     }
                 }
@@ -138,8 +139,8 @@ impl Leftovers<'_> {
                 if self.taken.contains(text.trim()) {
                     return None;
                 }
-                found.add(&text);
-                if found.is_more_than_labels() {
+                unsent_bytes.add(&text);
+                if unsent_bytes.is_more_than_labels() {
                     return Some(String::new());
                 }
             }
@@ -149,7 +150,7 @@ impl Leftovers<'_> {
     }
 }
 
-impl Found {
+impl UnsentBytes {
     fn add(&mut self, text: &str) {
         if is_text(text) {
             self.prose += prose_bytes(text);

@@ -1,7 +1,7 @@
 //! Rows that are a whole embeddings or rerank request: a list of texts, with a query for rerank.
 
 use super::settings::{self, Settings};
-use crate::input::account::{Account, Place};
+use crate::input::account::{Account, RequestPart};
 use crate::input::fields::Fields;
 use crate::input::mapping::Role;
 use crate::input::object::{Field, Object, decoded};
@@ -82,7 +82,7 @@ fn take_batch(
     let mut batch = Batch { query: None, texts: Vec::new() };
     for field in object.fields.extract_if(.., |field| is_list(field)) {
         batch.texts.extend(texts(&field.value, pooling).into_iter().flatten());
-        account.take(&[(Place::After, field.name)]);
+        account.take(&[(RequestPart::After, field.name)]);
     }
     if batch.texts.is_empty() || batch.texts.iter().any(|text| text.trim().is_empty()) {
         return Err(
@@ -94,7 +94,7 @@ fn take_batch(
         let (name, query) = query.ok_or(
             "the row has documents but no query; name both, as in --field query,documents",
         )?;
-        account.take(&[(Place::PromptField, name)]);
+        account.take(&[(RequestPart::PromptField, name)]);
         batch.query = Some(query);
     }
     Ok(Some(batch))

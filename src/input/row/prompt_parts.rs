@@ -4,7 +4,7 @@ use super::leftovers::is_media;
 use super::prompt_field::{PromptField, is_conversation, prompt_field, prose, take_prompt_field};
 use super::request::user;
 use super::{choices, images, messages};
-use crate::input::account::Place;
+use crate::input::account::RequestPart;
 use crate::input::fields::Fields;
 use crate::input::formats::is_usually;
 use crate::input::mapping::Role;
@@ -28,14 +28,14 @@ pub struct PromptParts {
     pub after: Vec<String>,
     pub images: Vec<String>,
     /// The names of the fields that the prompt was built from.
-    pub names: Vec<(Place, String)>,
+    pub names: Vec<(RequestPart, String)>,
     /// The members of those fields that were left out because they reveal the answer.
     pub withheld: Vec<String>,
 }
 
 impl PromptParts {
     fn new(field: Field) -> Result<Self, String> {
-        let names = vec![(Place::PromptField, field.name.clone())];
+        let names = vec![(RequestPart::PromptField, field.name.clone())];
         Ok(Self {
             key: field.plain.clone(),
             prompt_field: prompt_field(field)?,
@@ -69,7 +69,7 @@ impl PromptParts {
             if is_a_list { Self::listed(row)? } else { Self::new(take_prompt_field(row)?)? };
         if let Some((name, urls)) = row.take_as(&Role::Images, image_urls) {
             prompt.images.extend(urls);
-            prompt.names.push((Place::After, name));
+            prompt.names.push((RequestPart::After, name));
         }
         let main_text = match &prompt.prompt_field {
             PromptField::Text(text) => text.clone(),
@@ -79,7 +79,7 @@ impl PromptParts {
         };
         if let Some((name, messages)) = row.take_as(&Role::History, history) {
             prompt.history.extend(messages);
-            prompt.names.push((Place::History, name));
+            prompt.names.push((RequestPart::History, name));
         }
         for mut field in row.take_all(&Role::Context, |field| !is_media(&field.value)) {
             prompt.withhold_answers(&field.name, &mut field.value);
@@ -88,7 +88,7 @@ impl PromptParts {
             let text = prose(&field.value);
             if !is_in_prompt_field && !text.is_empty() {
                 prompt.before.push(text);
-                prompt.names.push((Place::Before, field.name));
+                prompt.names.push((RequestPart::Before, field.name));
             }
         }
         if let Some(input) = prompt.take_input(row, &main_text) {
@@ -111,7 +111,7 @@ impl PromptParts {
     fn listed(row: &mut Fields) -> Result<Self, String> {
         let mut prompt = Self::blank();
         for mut field in row.take_all(&Role::Prompt, |_| true) {
-            prompt.names.push((Place::PromptField, field.name.clone()));
+            prompt.names.push((RequestPart::PromptField, field.name.clone()));
             let has_messages = matches!(prompt.prompt_field, PromptField::Messages(_));
             let as_usual = |role| Some(&field).filter(|field| is_usually(role, &field.plain));
             if let Some(messages) = as_usual(&Role::History).and_then(history) {
@@ -139,7 +139,7 @@ impl PromptParts {
 
     fn add_after(&mut self, text: String, names: impl IntoIterator<Item = String>) {
         self.after.push(text);
-        self.names.extend(names.into_iter().map(|name| (Place::After, name)));
+        self.names.extend(names.into_iter().map(|name| (RequestPart::After, name)));
     }
 
     /// Takes the input that goes with the prompt field. An `instruction` keeps its `input`, as in Alpaca,

@@ -7,7 +7,7 @@ use super::prompt_parts::PromptParts;
 use super::request::{Followup, Row, RowPrompt, user};
 use super::settings::{self, Extra, Settings};
 use super::{chat_only, dialects, lists};
-use crate::input::account::{Account, Place, Remark};
+use crate::input::account::{Account, Remark, RequestPart};
 use crate::input::fields::{Fields, Labels, Mappings};
 use crate::input::formats::is_usually;
 use crate::input::mapping::Role;
@@ -55,7 +55,9 @@ impl Request {
         };
         let settings = settings::take(row, extra)?;
         let system = row.take(&Role::System);
-        prompt_parts.names.extend(system.iter().map(|field| (Place::System, field.name.clone())));
+        prompt_parts
+            .names
+            .extend(system.iter().map(|field| (RequestPart::System, field.name.clone())));
         Ok(Self { prompt_parts, system: system.map(|field| field.value), settings })
     }
 
@@ -221,7 +223,7 @@ impl<'a> Reader<'a> {
         self.account.take(&request.prompt_parts.names);
         request.prompt_parts.withheld.iter().for_each(|name| self.account.leave(name));
         if request.settings.contains_key("tools") {
-            self.account.take(&[(Place::Tools, "tools".into())]);
+            self.account.take(&[(RequestPart::Tools, "tools".into())]);
         } else if row.rest.has("involvedclasses") {
             self.remarks.push(Remark::UndefinedTools);
         }

@@ -93,8 +93,8 @@ pub fn take(row: &mut Fields, extra: Extra) -> Result<Settings, String> {
     let object = &mut row.rest;
     let mut settings = Settings::new();
     for name in REQUEST_FIELDS {
-        let mut found = object.fields.extract_if(.., |field| is_spelling_of(name, field));
-        if let Some(field) = found.find(|field| is_given(name, field)) {
+        let mut matching_fields = object.fields.extract_if(.., |field| is_spelling_of(name, field));
+        if let Some(field) = matching_fields.find(|field| is_given(name, field)) {
             settings.insert(name.to_owned(), typed(name, field.value)?);
         }
     }

@@ -30,7 +30,7 @@ pub fn options(fields: Map<String, Value>) -> Options {
     let limit = if has_newer_name { "/max_completion_tokens" } else { "/max_tokens" };
     Options {
         limit: take(&mut json, limit),
-        least: take(&mut json, "/min_tokens"),
+        min_tokens: take(&mut json, "/min_tokens"),
         ignore_eos: take(&mut json, "/ignore_eos"),
         tools: take_all(&mut json, "/tools", tool),
         tool_choice: take_with(&mut json, "/tool_choice", tool_choice),

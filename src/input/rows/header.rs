@@ -81,13 +81,13 @@ pub fn find(file: &File, head: &[u8], wanted: &Wanted) -> Result<Option<Header>>
     if let Some(index) =
         candidates.iter().position(|candidate| candidate.has_a_wanted_column(wanted))
     {
-        let found = candidates.swap_remove(index);
-        let may_be_below_prompts =
-            found.is_below_a_sentence || (found.header.has_title && !is_a_table);
-        if found.names.len() == 1 && may_be_below_prompts && !wanted.needs_names {
-            return Err(file.error_at(found.header.line + 1, MAY_BE_HEADER));
+        let chosen_candidate = candidates.swap_remove(index);
+        let may_be_below_prompts = chosen_candidate.is_below_a_sentence
+            || (chosen_candidate.header.has_title && !is_a_table);
+        if chosen_candidate.names.len() == 1 && may_be_below_prompts && !wanted.needs_names {
+            return Err(file.error_at(chosen_candidate.header.line + 1, MAY_BE_HEADER));
         }
-        return Ok(Some(found.header));
+        return Ok(Some(chosen_candidate.header));
     }
     // A table with unknown columns is still read as a table, so that the error can list the column names.
     let is_unknown = |candidate: &Candidate| match &candidate.names[..] {

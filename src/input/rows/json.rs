@@ -1,7 +1,7 @@
 //! The rows of a JSONL file, or of JSON documents. A top-level list is read one item at a time.
 
 use super::lines;
-use super::sink::{Each, LARGEST_ROW, Place, is_padding, line_end};
+use super::sink::{Each, LARGEST_ROW, RowLocation, is_padding, line_end};
 use crate::input::file::{File, NOT_UTF8};
 use anyhow::Result;
 use serde::de::value::MapAccessDeserializer;
@@ -48,9 +48,9 @@ fn read_lines(file: &File, head: &[u8], each: Each) -> Result<()> {
                         .first()
                         .is_some_and(|first| first.is_object() && !is_a_message(first)) =>
                 {
-                    rows.into_iter().try_for_each(|row| each(Place::line(line), row))?;
+                    rows.into_iter().try_for_each(|row| each(RowLocation::line(line), row))?;
                 }
-                row => each(Place::line(line), row)?,
+                row => each(RowLocation::line(line), row)?,
             }
         }
         Ok(())
@@ -89,13 +89,13 @@ struct Progress {
     bytes_in_row: Cell<u64>,
 }
 
-struct Counting<'a> {
+struct CountingReader<'a> {
     text: Box<dyn BufRead>,
     line_end: u8,
     progress: &'a Progress,
 }
 
-impl Read for Counting<'_> {
+impl Read for CountingReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Progress { line_ends, bytes_in_row } = self.progress;
         let length = self.text.read(buffer)?;
@@ -126,7 +126,7 @@ struct Document<'a, 'b> {
 
 fn read_documents(file: &File, head: &[u8], each: Each) -> Result<()> {
     let progress = Progress::default();
-    let text = Counting { text: file.open()?, line_end: line_end(head), progress: &progress };
+    let text = CountingReader { text: file.open()?, line_end: line_end(head), progress: &progress };
     let mut parser = serde_json::Deserializer::from_reader(text);
     let mut document = Document { progress: &progress, each, row_error: None, lone_row: None };
     let mut is_first = true;
@@ -137,7 +137,10 @@ fn read_documents(file: &File, head: &[u8], each: Each) -> Result<()> {
                 .unwrap_or_else(|| invalid(file, progress.line(), &error)));
         }
         if let Some((line, row)) = document.lone_row.take() {
-            (document.each)(Place { line, is_whole_file: is_first && parser.end().is_ok() }, row)?;
+            (document.each)(
+                RowLocation { line, is_whole_file: is_first && parser.end().is_ok() },
+                row,
+            )?;
         }
         is_first = false;
     }
@@ -191,7 +194,7 @@ impl<'de> Visitor<'de> for &mut Document<'_, '_> {
             return Ok(());
         }
         while let Some((line, row)) = next {
-            if let Err(row_error) = (self.each)(Place::line(line), row) {
+            if let Err(row_error) = (self.each)(RowLocation::line(line), row) {
                 self.row_error = Some(row_error);
                 return Err(de::Error::custom("the row was refused"));
             }

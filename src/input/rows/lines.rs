@@ -1,12 +1,12 @@
 //! Plain text, with a prompt on each line.
 
-use super::sink::{Each, LARGEST_ROW, Place, is_padding, line_end};
+use super::sink::{Each, LARGEST_ROW, RowLocation, is_padding, line_end};
 use crate::input::file::{File, NOT_UTF8};
 use anyhow::Result;
 use std::io::{BufRead, Read};
 
 pub fn read(file: &File, head: &[u8], each: Each) -> Result<()> {
-    for_each(file, head, |line, text| each(Place::line(line), text.into()))
+    for_each(file, head, |line, text| each(RowLocation::line(line), text.into()))
 }
 
 /// Calls `each` with the number and the text of every line that is not blank.

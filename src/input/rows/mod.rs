@@ -11,7 +11,7 @@ use super::file::File;
 use anyhow::{Result, anyhow};
 pub use header::Wanted;
 use serde_json::Value;
-pub use sink::{Each, Place};
+pub use sink::{Each, RowLocation};
 
 /// Calls `each` for every row of the file. Adds notes for the user on how the file was read to `notes`.
 pub fn read(file: &File, wanted: &Wanted, notes: &mut Vec<String>, each: Each) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The rows of a Parquet file.
 
-use super::sink::{Each, Place};
+use super::sink::{Each, RowLocation};
 use crate::input::file::File;
 use anyhow::Result;
 use parquet::errors::ParquetError;
@@ -29,7 +29,7 @@ pub fn read(file: &File, each: Each) -> Result<()> {
             file.error_at(number, format!("{error}; copy or export the file again"))
         })?;
         let Some(row) = row else { break };
-        each(Place::line(number), row)?;
+        each(RowLocation::line(number), row)?;
     }
     Ok(())
 }

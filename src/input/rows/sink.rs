@@ -8,16 +8,16 @@ pub const LARGEST_ROW: u64 = 256 << 20;
 
 /// Where a row is in its file.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct RowLocation {
     /// The line on which the row starts. For Parquet, it is the row number.
     pub line: u64,
     pub is_whole_file: bool,
 }
 
 /// A callback that receives the rows in order. Reading stops when it returns an error.
-pub type Each<'a> = &'a mut dyn FnMut(Place, Value) -> Result<()>;
+pub type Each<'a> = &'a mut dyn FnMut(RowLocation, Value) -> Result<()>;
 
-impl Place {
+impl RowLocation {
     pub fn line(line: u64) -> Self {
         Self { line, is_whole_file: false }
     }

@@ -2,7 +2,7 @@
 //! rows.
 
 use super::header::{Header, reader};
-use super::sink::{Each, LARGEST_ROW, Place, is_padding, line_end};
+use super::sink::{Each, LARGEST_ROW, RowLocation, is_padding, line_end};
 use crate::input::file::{File, NOT_UTF8};
 use anyhow::Result;
 use csv::ByteRecord;
@@ -73,7 +73,7 @@ pub fn read(file: &File, head: &[u8], header: &Header, each: Each) -> Result<()>
             continue;
         }
         if !header.has_names {
-            each(Place::line(line), cells.concat().into())?;
+            each(RowLocation::line(line), cells.concat().into())?;
         } else if names.is_empty() {
             if let Some(twice) = cells.iter().filter(|name| !name.is_empty()).duplicates().next() {
                 return Err(
@@ -83,7 +83,7 @@ pub fn read(file: &File, head: &[u8], header: &Header, each: Each) -> Result<()>
             names = cells;
         } else {
             each(
-                Place::line(line),
+                RowLocation::line(line),
                 named(&names, cells).map_err(|problem| file.error_at(line, problem))?,
             )?;
         }

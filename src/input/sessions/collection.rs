@@ -25,6 +25,7 @@ pub trait Reader {
     fn finish(&mut self, sessions: &mut Collection) -> Result<()>;
 }
 
+/// One session that was read from a trace.
 pub struct Recorded {
     /// The session's id in the trace.
     pub name: String,

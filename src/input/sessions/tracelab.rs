@@ -20,6 +20,7 @@ const INPUT_EVENTS: [&str; 2] = ["user_message", "tool_result"];
 #[derive(Default)]
 pub struct Rounds(IndexMap<[String; 2], BTreeMap<u64, Round>>);
 
+/// One call to the model. `input`, `cached` and `output` are token counts.
 struct Round {
     input: u32,
     cached: u32,

@@ -9,7 +9,7 @@ const MAX_EXPONENT: u32 = 12;
 /// The evidence on the block size from the rows that have been read so far.
 pub struct BlockSizes {
     /// The usual block size of the trace's format, in tokens. The first row decides the format.
-    usual: u32,
+    usual_size: u32,
     /// The value of the rows' `block_size` field. None if no row has had that field.
     stated: Option<u32>,
     /// The sizes that agree with every row so far.
@@ -19,9 +19,9 @@ pub struct BlockSizes {
 }
 
 impl BlockSizes {
-    pub fn new(usual: u32) -> Self {
+    pub fn new(usual_size: u32) -> Self {
         Self {
-            usual,
+            usual_size,
             stated: None,
             fitting: (0..=MAX_EXPONENT).map(|power| 1 << power).collect(),
             line_with_extra_ids: None,
@@ -43,7 +43,7 @@ impl BlockSizes {
             return Ok(());
         }
         self.fitting.retain(|&size| fits(size.into(), input, ids));
-        if ids > input.div_ceil(self.usual.into()) {
+        if ids > input.div_ceil(self.usual_size.into()) {
             self.line_with_extra_ids.get_or_insert(line);
         }
         Ok(())
@@ -53,19 +53,19 @@ impl BlockSizes {
         if let Some(size) = self.stated {
             return Ok(size);
         }
-        let usual = self.usual;
+        let usual_size = self.usual_size;
         let remedy = "give the first row a block_size";
         match (&self.fitting[..], self.line_with_extra_ids) {
-            (sizes, _) if sizes.contains(&usual) => Ok(usual),
+            (sizes, _) if sizes.contains(&usual_size) => Ok(usual_size),
             (&[only], Some(_)) => Ok(only),
             // The ids cover only the start of some prompts.
-            ([], None) => Ok(usual),
+            ([], None) => Ok(usual_size),
             ([larger, ..], None) => Err(format!(
                 "the hash_ids may describe blocks of {larger} tokens, or only the first few \
-                 blocks of {usual} tokens; {remedy}"
+                 blocks of {usual_size} tokens; {remedy}"
             )),
             (_, Some(line)) => Err(format!(
-                "line {line} has too many hash_ids for blocks of {usual} tokens, and the \
+                "line {line} has too many hash_ids for blocks of {usual_size} tokens, and the \
                  lengths do not show the block size; {remedy}"
             )),
         }

@@ -15,7 +15,7 @@ use super::tally::Tally;
 use crate::model::time::seconds;
 use crate::model::work::Work;
 use anyhow::{Result, bail};
-use reader::Findings;
+use reader::TraceSummary;
 use xxhash_rust::xxh3::Xxh3;
 
 /// Sorting takes 24 bytes of memory for each row, so a longer trace is refused.
@@ -62,7 +62,7 @@ impl Trace {
             .zip(locations.last())
             .map_or(0, |(first, last)| last.0.abs_diff(first.0));
         let order = if is_sorted { "" } else { ", sorted by time" };
-        let Findings { block_size, has_lengths, has_formats, tally, description } = findings;
+        let TraceSummary { block_size, has_lengths, has_formats, tally, description } = findings;
         notes.push(format!(
             "{}: {} rows over {:.3} s{order}, {description}",
             file.name(),

@@ -30,7 +30,7 @@ const NO_FIELDS: &str = "the file has no named fields; give the table a header w
  For a file of prompts, use --dataset";
 
 /// A summary of all the rows of a trace.
-pub struct Findings {
+pub struct TraceSummary {
     pub block_size: Option<u32>,
     pub has_lengths: bool,
     pub has_formats: bool,
@@ -61,7 +61,7 @@ pub fn read(
     work: &Work,
     notes: &mut Vec<String>,
     each: &mut dyn FnMut(Entry) -> Result<()>,
-) -> Result<Findings> {
+) -> Result<TraceSummary> {
     let mappings = Mappings::new(work.field(), TRACES).map_err(|problem| file.error(problem))?;
     let wanted = Wanted {
         is_column: &|name| mappings.is_column(name, |role| *role == Role::Time),
@@ -193,7 +193,7 @@ impl<'a> Reader<'a> {
         row.pack().map_err(|error| error.to_string())
     }
 
-    fn finish(self) -> Result<Findings, String> {
+    fn finish(self) -> Result<TraceSummary, String> {
         if let Some(path) = self.mappings.unseen() {
             return Err(format!(
                 "no row has a field named {path}; correct --field. The first row has {}",
@@ -223,7 +223,7 @@ impl<'a> Reader<'a> {
             }
         }
         description.extend(self.account.unsent());
-        Ok(Findings {
+        Ok(TraceSummary {
             block_size,
             has_lengths: self.length_rows > 0,
             has_formats: self.has_formats,

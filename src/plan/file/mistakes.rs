@@ -62,8 +62,8 @@ pub fn check_baseline(path: &Path, arms: &[Arm]) -> Result<()> {
     let mut labels = HashSet::new();
     for arm in arms {
         let notes = arm.settings.telemetry.label.iter().map(|(key, value)| (key, value));
-        let own = arm.labels.iter().chain(notes);
-        labels.extend(own.map(|(key, value)| (key, value.to_ascii_lowercase())));
+        let arm_labels = arm.labels.iter().chain(notes);
+        labels.extend(arm_labels.map(|(key, value)| (key, value.to_ascii_lowercase())));
     }
     for (key, value) in arms.iter().filter_map(|arm| arm.settings.goals.baseline.as_ref()) {
         require!(

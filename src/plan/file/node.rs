@@ -13,6 +13,7 @@ pub struct Node {
     pub shape: Shape,
 }
 
+/// A node's content.
 pub enum Shape {
     Scalar(Value),
     List(Vec<Node>),

@@ -50,22 +50,22 @@ pub fn translate(words: &[String], run: &Command) -> Result<Option<Translation>>
         return Ok(None);
     }
     let mut translation = Translation::default();
-    let mut theirs = Vec::new();
+    let mut vllm_words = Vec::new();
     for flag in spelling::join_dotted(flags)? {
-        let Some(name) = flag.theirs.as_deref() else {
+        let Some(name) = flag.vllm_name.as_deref() else {
             translation.words.extend(flag.words);
-            translation.own_flags.extend(flag.ours);
+            translation.own_flags.extend(flag.inferload_name);
             continue;
         };
-        let is_our_label = name == "label" && flag.values.concat().contains('=');
-        if line::SAME.contains(&name) || is_our_label {
+        let is_inferload_label = name == "label" && flag.values.concat().contains('=');
+        if line::SAME.contains(&name) || is_inferload_label {
             translation.words.extend(flag.in_full());
             translation.own_flags.push(name.to_owned());
         } else {
-            theirs.extend(flag.in_full());
+            vllm_words.extend(flag.in_full());
         }
     }
-    let parsed = parser.try_get_matches_from(theirs);
+    let parsed = parser.try_get_matches_from(vllm_words);
     match parsed.and_then(|matches| Line::from_arg_matches(&matches)) {
         Ok(line) => translation.add(&line)?,
         Err(error) if is_vllm_only => return Err(usage!("{}", flags::first_line(&error))),
@@ -78,15 +78,15 @@ pub fn translate(words: &[String], run: &Command) -> Result<Option<Translation>>
 /// Whether only vLLM's parser accepts the flag. An abbreviation such as `--input` does not count, because it
 /// is more likely a mistyped inferload flag.
 fn is_vllm_only(flag: &Flag, run: &Command) -> bool {
-    let Some(theirs) = &flag.theirs else { return false };
-    if flag.ours.is_some() {
+    let Some(vllm_name) = &flag.vllm_name else { return false };
+    if flag.inferload_name.is_some() {
         return false;
     }
-    let is_abbreviated = *theirs != flag.typed;
-    let mut our_names = run.get_arguments().filter_map(clap::Arg::get_long);
-    let abbreviates_our_flag =
-        our_names.any(|name| !SHARED_NAMES.contains(&name) && name.starts_with(&flag.typed));
-    !(is_abbreviated && abbreviates_our_flag)
+    let is_abbreviated = *vllm_name != flag.typed;
+    let mut inferload_names = run.get_arguments().filter_map(clap::Arg::get_long);
+    let abbreviates_inferload_flag =
+        inferload_names.any(|name| !SHARED_NAMES.contains(&name) && name.starts_with(&flag.typed));
+    !(is_abbreviated && abbreviates_inferload_flag)
 }
 
 /// Whether a line that both parsers may accept was written for vLLM. Such a line has a flag name from vLLM,
@@ -94,13 +94,15 @@ fn is_vllm_only(flag: &Flag, run: &Command) -> bool {
 /// the load.
 fn is_written_for_vllm(flags: &[Flag]) -> bool {
     let settings = flags::command();
-    let is_inferload_only = |flag: &Flag| match flag.theirs.as_deref() {
+    let is_inferload_only = |flag: &Flag| match flag.vllm_name.as_deref() {
         // These flags indicate inferload: vLLM refuses a path without `--dataset-name`, and cannot turn
         // streaming off.
         Some(name) => name == "dataset-path" || name == "no-stream",
-        None => settings.get_arguments().any(|setting| setting.get_long() == flag.ours.as_deref()),
+        None => settings
+            .get_arguments()
+            .any(|setting| setting.get_long() == flag.inferload_name.as_deref()),
     };
-    let names = || flags.iter().filter_map(|flag| flag.theirs.as_deref());
+    let names = || flags.iter().filter_map(|flag| flag.vllm_name.as_deref());
     let servers = names().filter(|&name| name == "base-url").count();
     names().any(|name| SHARED_NAMES.contains(&name) && name != "base-url")
         && servers <= 1

@@ -20,23 +20,23 @@ pub struct Flag {
     /// The name as it was typed, without its leading dashes and its dotted keys.
     pub typed: String,
     /// The flag's long name in inferload's parser. None if inferload has no such flag.
-    pub ours: Option<String>,
+    pub inferload_name: Option<String>,
     /// The flag's full name in vLLM's parser. None if vLLM has no such flag.
-    pub theirs: Option<String>,
+    pub vllm_name: Option<String>,
     /// The dotted keys: the text after the first `.` of the name.
     keys: Option<String>,
     pub values: Vec<String>,
 }
 
 /// Splits a command line into flags. The first item has no name, and holds the words before the first flag.
-pub fn split(words: &[String], ours: &Command, theirs: &Command) -> Vec<Flag> {
+pub fn split(words: &[String], inferload_parser: &Command, vllm_parser: &Command) -> Vec<Flag> {
     let mut flags = Vec::new();
     let mut flag = Flag::default();
     for word in words {
         let is_flag = word.starts_with('-') && word.parse::<f64>().is_err();
         if is_flag {
             flags.push(flag);
-            flag = Flag::new(word, ours, theirs);
+            flag = Flag::new(word, inferload_parser, vllm_parser);
         } else {
             flag.values.push(word.clone());
         }
@@ -47,26 +47,29 @@ pub fn split(words: &[String], ours: &Command, theirs: &Command) -> Vec<Flag> {
 }
 
 impl Flag {
-    fn new(word: &str, ours: &Command, theirs: &Command) -> Self {
+    fn new(word: &str, inferload_parser: &Command, vllm_parser: &Command) -> Self {
         let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) else {
             let letter = word.chars().nth(1);
-            let our_arg = ours.get_arguments().find(|our_arg| our_arg.get_short() == letter);
-            return Self { ours: our_arg.and_then(long_name), ..Self::default() };
+            let inferload_arg = inferload_parser
+                .get_arguments()
+                .find(|inferload_arg| inferload_arg.get_short() == letter);
+            return Self { inferload_name: inferload_arg.and_then(long_name), ..Self::default() };
         };
         let (name, value) = split_at_first(long, '=');
         let (typed, keys) = split_at_first(name, '.');
-        let our_arg = ours.get_arguments().find(|our_arg| is_named(our_arg, typed));
+        let inferload_arg =
+            inferload_parser.get_arguments().find(|inferload_arg| is_named(inferload_arg, typed));
         let dashed = typed.replace('_', "-");
-        let mut vllm_arg = theirs.get_arguments().find(|arg| is_named(arg, &dashed));
+        let mut vllm_arg = vllm_parser.get_arguments().find(|arg| is_named(arg, &dashed));
         // inferload's `--out` is not short for `--output-len`.
-        if vllm_arg.is_none() && our_arg.is_none() {
-            vllm_arg = only_completion(&dashed, theirs);
+        if vllm_arg.is_none() && inferload_arg.is_none() {
+            vllm_arg = only_completion(&dashed, vllm_parser);
         }
         Self {
             words: Vec::new(),
             typed: typed.to_owned(),
-            ours: our_arg.and_then(long_name),
-            theirs: vllm_arg.and_then(long_name),
+            inferload_name: inferload_arg.and_then(long_name),
+            vllm_name: vllm_arg.and_then(long_name),
             keys: keys.map(str::to_owned),
             values: value.map(str::to_owned).into_iter().collect(),
         }
@@ -74,7 +77,7 @@ impl Flag {
 
     /// The arguments for a vLLM flag, with its full name.
     pub fn in_full(&self) -> Vec<String> {
-        let name = self.theirs.as_deref().unwrap_or_default();
+        let name = self.vllm_name.as_deref().unwrap_or_default();
         match &self.values[..] {
             [only] => vec![format!("--{name}={only}")],
             values => [&[format!("--{name}")], values].concat(),
@@ -103,11 +106,11 @@ fn only_completion<'a>(start: &str, parser: &'a Command) -> Option<&'a Arg> {
 /// Merges all the dotted flags with the same name into one JSON value. As in vLLM, the merged flag goes last,
 /// so its keys have priority.
 pub fn join_dotted(flags: Vec<Flag>) -> Result<Vec<Flag>> {
-    let mut plain = Vec::new();
+    let mut undotted_flags = Vec::new();
     let mut objects = BTreeMap::<String, Value>::new();
     for flag in flags {
-        let (Some(name), Some(keys)) = (&flag.theirs, &flag.keys) else {
-            plain.push(flag);
+        let (Some(name), Some(keys)) = (&flag.vllm_name, &flag.keys) else {
+            undotted_flags.push(flag);
             continue;
         };
         let [text] = &flag.values[..] else {
@@ -116,13 +119,13 @@ pub fn join_dotted(flags: Vec<Flag>) -> Result<Vec<Flag>> {
         set_at(objects.entry(name.clone()).or_default(), keys, text);
     }
     for (name, object) in objects {
-        plain.push(Flag {
-            theirs: Some(name),
+        undotted_flags.push(Flag {
+            vllm_name: Some(name),
             values: vec![object.to_string()],
             ..Flag::default()
         });
     }
-    Ok(plain)
+    Ok(undotted_flags)
 }
 
 /// Sets the value at the dotted keys. If the keys end with `+`, appends to a list there instead.

@@ -92,14 +92,14 @@ fn mark_shared_prefix(messages: &mut [Message], shared_bytes: usize) {
     let Some(first) = messages.first_mut() else { return };
     let Content::Text(text) = &first.content else { return };
     let is_instruction = matches!(first.role, Role::System | Role::Developer);
-    let (shared, own) = text.split_at(if is_instruction { text.len() } else { shared_bytes });
+    let (shared, unshared) = text.split_at(if is_instruction { text.len() } else { shared_bytes });
     if shared.is_empty() {
         return;
     }
     let mut parts =
         vec![Part::Text { text: shared.into(), rest: json!({ "cache_control": cache_mark() }) }];
-    if !own.is_empty() {
-        parts.push(Part::Text { text: own.into(), rest: Value::Null });
+    if !unshared.is_empty() {
+        parts.push(Part::Text { text: unshared.into(), rest: Value::Null });
     }
     first.content = Content::Parts(parts);
 }

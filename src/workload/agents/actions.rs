@@ -20,9 +20,12 @@ struct Actions {
 
 /// The session of the agent that runs this chain of steps.
 pub fn session(plan: Arc<Plan>, chain: usize) -> Session {
-    let mut later =
+    let mut later_actions =
         Actions { plan, chain, next_planned_action: 0, request_builder: RequestBuilder::default() };
-    Session { actions: later.next().unwrap_or_default(), later: Some(Box::new(later)) }
+    Session {
+        actions: later_actions.next().unwrap_or_default(),
+        later_actions: Some(Box::new(later_actions)),
+    }
 }
 
 /// The request and the record of a call, without the prompt. `share` is the fraction of the reply to request.

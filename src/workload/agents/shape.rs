@@ -39,6 +39,7 @@ const ROOT_OF_3: u64 = 0xbb67_ae85_84ca_a73b;
 
 struct LogNormal {
     median: f64,
+    /// The standard deviation of the natural logarithm of the value.
     sigma: f64,
 }
 
@@ -127,11 +128,11 @@ impl Shape {
 
     /// The reason why the requested lengths cannot be sent. None if they can be sent.
     pub fn why_unsendable(&self) -> Option<String> {
-        let most = |length: &Option<Length>| length.as_ref().map_or(0, Length::most);
-        let first = most(&self.agents.first_tokens).max(self.shortest_first);
-        let output = most(&self.output_tokens).max(1);
+        let max_tokens_of = |length: &Option<Length>| length.as_ref().map_or(0, Length::most);
+        let first = max_tokens_of(&self.agents.first_tokens).max(self.shortest_first);
+        let output = max_tokens_of(&self.output_tokens).max(1);
         let has_turns = self.agents.turns.is_none_or(|turns| turns.most > 1);
-        let turn = if has_turns { most(&self.agents.turn_tokens) + output } else { 0 };
+        let turn = if has_turns { max_tokens_of(&self.agents.turn_tokens) + output } else { 0 };
         (first + output + turn > self.context).then(|| {
             format!(
                 "a first prompt of {first} tokens, a reply of {output} and a further turn of \

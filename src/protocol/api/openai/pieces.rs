@@ -37,7 +37,7 @@ pub fn gather<'a>(choice: &Choice<'a>, event: &mut Event<'a>) {
         [(TextSource::Delta, &choice.delta), (TextSource::Message, &choice.message)]
     {
         if let Some(delta) = delta {
-            Walk(event).delta(delta);
+            PieceCollector(event).delta(delta);
         }
         if !event.pieces.is_empty() {
             event.source = source;
@@ -45,12 +45,12 @@ pub fn gather<'a>(choice: &Choice<'a>, event: &mut Event<'a>) {
         }
     }
     event.source = TextSource::Bare;
-    Walk(event).value(choice.text, Channel::Content, 0);
+    PieceCollector(event).value(choice.text, Channel::Content, 0);
 }
 
-struct Walk<'e, 'a>(&'e mut Event<'a>);
+struct PieceCollector<'e, 'a>(&'e mut Event<'a>);
 
-impl<'a> Walk<'_, 'a> {
+impl<'a> PieceCollector<'_, 'a> {
     fn delta(&mut self, delta: &Delta<'a>) {
         self.value(delta.reasoning, Channel::Reasoning, 0);
         self.value(delta.content, Channel::Content, 0);

@@ -74,7 +74,7 @@ fn options(options: &Options) -> Value {
     let has_newer_name = options.rest.contains_key("max_completion_tokens");
     let limit_name = if has_newer_name { "max_completion_tokens" } else { "max_tokens" };
     set(&mut json, limit_name, options.limit);
-    set(&mut json, "min_tokens", options.least);
+    set(&mut json, "min_tokens", options.min_tokens);
     set(&mut json, "ignore_eos", options.ignore_eos);
     if !options.tools.is_empty() {
         json["tools"] = options.tools.iter().map(tool).collect();
