@@ -4,6 +4,7 @@ use super::answer::Answer;
 use super::finding::Fact;
 use crate::model::results::Results;
 
+/// The answer that summarises a run with too many curves to describe separately.
 pub struct Extent;
 
 impl Answer for Extent {

@@ -126,6 +126,7 @@ struct JobTimes<'a> {
     levels: Vec<Level<'a>>,
 }
 
+/// An earlier cell, and how long its requests took.
 #[derive(Clone, Copy)]
 struct Level<'a> {
     load: f64,
@@ -161,8 +162,8 @@ impl<'a> Forecast<'a> {
     pub fn seconds(&self, cell: &Cell, goals: &Goals) -> Option<f64> {
         let Extent { turnovers, seconds } = Extent::of(cell, goals)?;
         let nearest = self.nearest(cell)?;
-        let least = if cell.load.has_length() { 0.0 } else { SHORTEST_SECONDS };
-        let estimate = || (seconds + turnovers * nearest.job_seconds(cell)).max(least);
+        let min_seconds = if cell.load.has_length() { 0.0 } else { SHORTEST_SECONDS };
+        let estimate = || (seconds + turnovers * nearest.job_seconds(cell)).max(min_seconds);
         Some(self.time_taken_by(cell, goals).unwrap_or_else(estimate))
     }
 
@@ -200,13 +201,13 @@ impl<'a> Forecast<'a> {
 impl JobTimes<'_> {
     /// How different the cell is from this curve. It is 0 for a cell of the same curve.
     fn distance(&self, cell: &Cell) -> f64 {
-        let ours = self.cell;
+        let curve_cell = self.cell;
         let differences = [
-            ours.labels != cell.labels,
-            ours.work.model != cell.work.model,
-            ours.work.depth != cell.work.depth,
-            ours.work.dataset() != cell.work.dataset(),
-            ours.load.is_open() != cell.load.is_open(),
+            curve_cell.labels != cell.labels,
+            curve_cell.work.model != cell.work.model,
+            curve_cell.work.depth != cell.work.depth,
+            curve_cell.work.dataset() != cell.work.dataset(),
+            curve_cell.load.is_open() != cell.load.is_open(),
         ];
         differences.into_iter().map(f64::from).sum::<f64>()
             + self.input_length_ratio(cell).ln().abs()

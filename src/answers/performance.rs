@@ -46,8 +46,8 @@ impl Answer for Bottlenecks {
             .rev()
             .filter_map(of_level)
             .filter(|(_, it)| it.cause().is_a_limit());
-        let found = failing.into_iter().chain(top).filter_map(of_level).chain(limits).next();
-        Vec::from_iter(found.map(|(cell, bottleneck)| Fact::Bottleneck { cell, bottleneck }))
+        let chosen = failing.into_iter().chain(top).filter_map(of_level).chain(limits).next();
+        Vec::from_iter(chosen.map(|(cell, bottleneck)| Fact::Bottleneck { cell, bottleneck }))
     }
 }
 

@@ -264,16 +264,18 @@ fn scores(placings: &[Placing]) -> Vec<Score<'_>> {
         }
     }
     let mut scores = Vec::new();
-    for own in group_by(shares, |(placing, _)| (&placing.labels, &placing.configuration)) {
-        let Some(&(placing, _)) = own.iter().find(|(_, share)| share.is_some()) else { continue };
-        let shares = own
+    for by_workload in group_by(shares, |(placing, _)| (&placing.labels, &placing.configuration)) {
+        let Some(&(placing, _)) = by_workload.iter().find(|(_, share)| share.is_some()) else {
+            continue;
+        };
+        let shares = by_workload
             .iter()
             .map(|(_, share)| share.unwrap_or(Mean::with_margin(COULD_NOT_RUN.ln(), 0.0)));
         // One server ran all of a configuration's workloads, so their errors are not independent.
         let [value, margin] = shares.fold([0.0; 2], |[value, margin], it| {
             [value + it.value, margin + it.margin().unwrap_or(0.0)]
         });
-        let count = own.len() as f64;
+        let count = by_workload.len() as f64;
         scores.push(Score {
             placing,
             log_throughput: Mean::with_margin(value / count, margin / count),

@@ -41,6 +41,7 @@ const COUNT_PARTS: u32 = 50;
 /// The tokenizers are assumed to differ if the counts agree for less than this share of the prompts.
 const MIN_COUNTED_ALIKE: f64 = 0.5;
 
+/// A reason why two cells did not do the same work.
 #[derive(Clone)]
 pub enum Unfair {
     Prompts {
@@ -64,7 +65,7 @@ pub enum Unfair {
 /// Lists the ways in which two cells did not do the same work.
 pub fn unfairness(first: &Measured, second: &Measured) -> Vec<Unfair> {
     let cells = [&first.cell, &second.cell];
-    let found = [
+    let reasons = [
         other_prompts(first, second),
         other_input(first, second),
         other_output(first, second),
@@ -74,7 +75,7 @@ pub fn unfairness(first: &Measured, second: &Measured) -> Vec<Unfair> {
         other_load(cells),
         warned(cells),
     ];
-    found.into_iter().flatten().collect()
+    reasons.into_iter().flatten().collect()
 }
 
 fn other_prompts(first: &Measured, second: &Measured) -> Option<Unfair> {
@@ -96,17 +97,17 @@ fn other_output(first: &Measured, second: &Measured) -> Option<Unfair> {
     if_apart(first.mean_lengths(second, |request| request.output_tokens)?).map(Unfair::Output)
 }
 
-fn if_apart([ours, theirs]: [f64; 2]) -> Option<[f64; 2]> {
-    let are_apart = (ours - theirs).abs() > MAX_LENGTH_GAP * ours.max(theirs);
-    are_apart.then_some([ours, theirs])
+fn if_apart([first, second]: [f64; 2]) -> Option<[f64; 2]> {
+    let are_apart = (first - second).abs() > MAX_LENGTH_GAP * first.max(second);
+    are_apart.then_some([first, second])
 }
 
 fn other_cache(cells: [&CellResult; 2]) -> Option<Unfair> {
-    let [ours, theirs] = cells.map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0));
+    let [first_rate, second_rate] = cells.map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0));
     // Cache hits of later turns depend on the server, so they are part of what is compared.
-    let hits_differ = cells[0].turns.is_empty() && (ours - theirs).abs() > MAX_CACHE_GAP;
+    let hits_differ = cells[0].turns.is_empty() && (first_rate - second_rate).abs() > MAX_CACHE_GAP;
     let settings_differ = cells[0].settings.work.cache != cells[1].settings.work.cache;
-    (hits_differ || settings_differ).then_some(Unfair::Cache([ours, theirs]))
+    (hits_differ || settings_differ).then_some(Unfair::Cache([first_rate, second_rate]))
 }
 
 fn other_tokenizer(first: &Measured, second: &Measured) -> Option<Unfair> {
@@ -124,7 +125,7 @@ fn are_counted_alike(first: &Answered, second: &Answered) -> bool {
         return true;
     }
     let counts = first.input_tokens.zip(second.input_tokens);
-    counts.is_none_or(|(ours, theirs)| ours.abs_diff(theirs) <= ours / COUNT_PARTS)
+    counts.is_none_or(|(a, b)| a.abs_diff(b) <= a / COUNT_PARTS)
 }
 
 fn other_generation(cells: [&CellResult; 2]) -> Option<Unfair> {

@@ -27,6 +27,7 @@ pub struct Gate {
     pub repeats_needed: Option<usize>,
 }
 
+/// A regression or an open question that keeps the gate from passing.
 pub struct Problem {
     /// The name of the level. It is empty for a problem of the whole comparison.
     pub level: String,

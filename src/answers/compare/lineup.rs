@@ -8,6 +8,7 @@ use super::speculation::Studies;
 use super::threshold::Threshold;
 use crate::model::results::cell::CellResult;
 
+/// The comparisons of all contenders with the first contender, which is the baseline.
 pub struct Lineup {
     pub comparisons: Vec<Comparison>,
     /// One gate for each comparison. Empty if there is no threshold.

@@ -38,11 +38,11 @@ pub struct Repeats<'a> {
     pub failed: usize,
 }
 
-/// Two matching levels. Each field is an index into the levels of its own run.
+/// Two matching levels. Each field is an index into the first or the second list given to `matches`.
 #[derive(Clone, Copy)]
 pub struct Match {
-    pub ours: usize,
-    pub theirs: usize,
+    pub first_index: usize,
+    pub second_index: usize,
 }
 
 /// Groups a run's cells into levels. A level is omitted if no repeat succeeded, or if its output was corrupt.
@@ -61,11 +61,11 @@ pub fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
 }
 
 /// Returns the matching levels, grouped by curve and in order of load within each curve.
-pub fn matches(ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
-    let mut by_strictness = MATCH_RULES.into_iter().map(|rule| rule.matches(ours, theirs));
+pub fn matches(first: &[Repeats], second: &[Repeats]) -> Vec<Match> {
+    let mut by_strictness = MATCH_RULES.into_iter().map(|rule| rule.matches(first, second));
     let matches = by_strictness.find(|matches| !matches.is_empty()).unwrap_or_default();
-    let mut curves = group_by(matches, |matched| ours[matched.ours].curve());
-    let load = |matched: &Match| ours[matched.ours].cell().settings.load.level();
+    let mut curves = group_by(matches, |matched| first[matched.first_index].curve());
+    let load = |matched: &Match| first[matched.first_index].cell().settings.load.level();
     for curve in &mut curves {
         curve.sort_by(|a, b| load(a).total_cmp(&load(b)));
     }
@@ -75,14 +75,16 @@ pub fn matches(ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
 /// Names each level's workload by the settings that vary within the run. The names are empty if no setting
 /// varies.
 pub fn workload_names(levels: &[Repeats]) -> Vec<String> {
-    let all: Vec<_> = levels.iter().map(|level| describe(&level.cell().settings)).collect();
-    let varies = |index: usize| !all.iter().map(|parts| &parts[index]).all_equal();
-    let varying: Vec<usize> =
-        (0..all.first().map_or(0, |parts| parts.len())).filter(|&index| varies(index)).collect();
+    let descriptions: Vec<_> =
+        levels.iter().map(|level| describe(&level.cell().settings)).collect();
+    let varies = |index: usize| !descriptions.iter().map(|parts| &parts[index]).all_equal();
+    let varying: Vec<usize> = (0..descriptions.first().map_or(0, |parts| parts.len()))
+        .filter(|&index| varies(index))
+        .collect();
     let name = |parts: &Vec<String>| {
         varying.iter().map(|&index| &parts[index]).filter(|part| !part.is_empty()).join(", ")
     };
-    all.iter().map(name).collect()
+    descriptions.iter().map(name).collect()
 }
 
 /// Describes each setting that can be swept. The text is empty for a setting that is not set.
@@ -104,12 +106,12 @@ fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
 }
 
 impl MatchRule {
-    fn matches(self, ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
-        let partners = self.unique_levels(theirs);
+    fn matches(self, first: &[Repeats], second: &[Repeats]) -> Vec<Match> {
+        let partners = self.unique_levels(second);
         let mut matches = Vec::new();
-        for (key, ours) in self.unique_levels(ours) {
-            if let Some(&theirs) = partners.get(&key) {
-                matches.push(Match { ours, theirs });
+        for (key, first_index) in self.unique_levels(first) {
+            if let Some(&second_index) = partners.get(&key) {
+                matches.push(Match { first_index, second_index });
             }
         }
         matches

@@ -68,7 +68,7 @@ impl Measured {
     pub(super) fn has_the_prompts_of(&self, other: &Self) -> bool {
         let cells = [&self.cell, &other.cell];
         let has_fingerprints = cells.iter().all(|cell| !cell.workload.fingerprint.is_empty());
-        let [ours, theirs] = cells.map(|CellResult { workload, settings, .. }| {
+        let [prompts, other_prompts] = cells.map(|CellResult { workload, settings, .. }| {
             // Without a fingerprint, the input files are compared by name.
             let sources = if has_fingerprints {
                 json!(workload.fingerprint)
@@ -78,7 +78,7 @@ impl Measured {
             };
             (sources, workload.compacts_at, settings.prompt_settings())
         });
-        ours == theirs
+        prompts == other_prompts
     }
 
     /// The mean request length in tokens, for this cell and for `other`. Two cells may stop at different
@@ -91,11 +91,11 @@ impl Measured {
     ) -> Option<[f64; 2]> {
         let is_paired = self.has_the_prompts_of(other);
         let mean = |measured: &Self, partner: &Self| {
-            let theirs: HashSet<RequestKey> =
+            let partner_keys: HashSet<RequestKey> =
                 partner.whole_requests().map(|request| request.key).collect();
             let counted = measured
                 .whole_requests()
-                .filter(|request| !is_paired || theirs.contains(&request.key));
+                .filter(|request| !is_paired || partner_keys.contains(&request.key));
             distribution::mean(counted.map(|request| f64::from(length(request).unwrap_or(0))))
         };
         Some([mean(self, other)?, mean(other, self)?])
@@ -105,7 +105,7 @@ impl Measured {
     pub(super) fn has_varied_lengths(&self) -> bool {
         let inputs =
             self.whole_requests().filter_map(|request| request.input_tokens).minmax().into_option();
-        inputs.is_some_and(|(least, most)| f64::from(most) > (1.0 + TOLERANCE) * f64::from(least))
+        inputs.is_some_and(|(min, max)| f64::from(max) > (1.0 + TOLERANCE) * f64::from(min))
             || !self.whole_requests().map(|request| request.output_tokens).all_equal()
     }
 
@@ -119,12 +119,12 @@ impl Measured {
         other: &Self,
         equal: impl Fn(&Answered, &Answered) -> bool,
     ) -> Option<f64> {
-        let theirs: HashMap<RequestKey, &Answered> =
+        let other_requests: HashMap<RequestKey, &Answered> =
             other.whole_requests().map(|request| (request.key, request)).collect();
         let mut in_both = 0.0;
         let mut alike = 0.0;
         for request in self.whole_requests() {
-            let Some(partner) = theirs.get(&request.key) else { continue };
+            let Some(partner) = other_requests.get(&request.key) else { continue };
             in_both += 1.0;
             if equal(request, partner) {
                 alike += 1.0;

@@ -58,28 +58,28 @@ impl Comparison {
         baseline: &[Measured],
         other: &[Measured],
     ) -> Self {
-        let our_levels = matching::levels(baseline);
-        let their_levels = matching::levels(other);
-        let matches = matching::matches(&our_levels, &their_levels);
-        let workloads = matching::workload_names(&our_levels);
+        let baseline_levels = matching::levels(baseline);
+        let other_levels = matching::levels(other);
+        let matches = matching::matches(&baseline_levels, &other_levels);
+        let workloads = matching::workload_names(&baseline_levels);
         let mut cells = Vec::new();
         let mut differences = Vec::new();
         let mut unfair = Vec::new();
         for matched in &matches {
-            let ours = &our_levels[matched.ours];
-            let theirs = &their_levels[matched.theirs];
-            let load = ours.cell().settings.load.describe();
-            let name = [&workloads[matched.ours], &load]
+            let baseline_level = &baseline_levels[matched.first_index];
+            let other_level = &other_levels[matched.second_index];
+            let load = baseline_level.cell().settings.load.describe();
+            let name = [&workloads[matched.first_index], &load]
                 .into_iter()
                 .filter(|part| !part.is_empty())
                 .join(", ");
-            let outputs = Outputs::new(baseline, other, theirs.good.iter().copied());
+            let outputs = Outputs::new(baseline, other, other_level.good.iter().copied());
             let output_verdict = outputs.was_checked.then_some(outputs.verdict);
-            cells.push(Pair { output_verdict, ..Pair::new(name, ours, theirs) });
-            let both = [ours.cell(), theirs.cell()];
+            cells.push(Pair { output_verdict, ..Pair::new(name, baseline_level, other_level) });
+            let both = [baseline_level.cell(), other_level.cell()];
             differences.extend(dimension::differences(&both, Aspect::is_set_up));
             differences.extend(dimension::differences(&both, Aspect::is_manner_of_load));
-            unfair.extend(unfairness(ours.good[0], theirs.good[0]));
+            unfair.extend(unfairness(baseline_level.good[0], other_level.good[0]));
         }
 
         Self {
@@ -97,7 +97,7 @@ impl Comparison {
                 .into_iter()
                 .flat_map(|(name, run)| failed::levels(name, run))
                 .collect(),
-            unmatched: unmatched(&our_levels, &matches),
+            unmatched: unmatched(&baseline_levels, &matches),
             unfair: unfair.into_iter().unique_by(std::mem::discriminant).collect(),
             cells,
         }
@@ -106,7 +106,7 @@ impl Comparison {
 
 /// Returns one cell id for each of the baseline's levels that has no match.
 fn unmatched(levels: &[Repeats], matches: &[Match]) -> Vec<String> {
-    let matched: HashSet<usize> = matches.iter().map(|matched| matched.ours).collect();
+    let matched: HashSet<usize> = matches.iter().map(|matched| matched.first_index).collect();
     let indices = (0..levels.len()).filter(|index| !matched.contains(index));
     indices.map(|index| levels[index].cell().id.clone()).collect()
 }

@@ -17,6 +17,7 @@ use crate::model::workload::CacheControl;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
+/// One level of the baseline and the matching level of the other run, with the ratios between them.
 #[derive(Serialize)]
 pub struct Pair {
     pub name: String,
@@ -63,22 +64,23 @@ static NO_TURNS: BTreeMap<u32, Group> = BTreeMap::new();
 pub type Ratios = BTreeMap<&'static Metric, Ratio>;
 
 impl Pair {
-    pub(super) fn new(name: String, ours: &Repeats, theirs: &Repeats) -> Self {
-        let baseline = &ours.good[..];
-        let other = &theirs.good[..];
+    pub(super) fn new(name: String, baseline_level: &Repeats, other_level: &Repeats) -> Self {
+        let baseline = &baseline_level.good[..];
+        let other = &other_level.good[..];
         let ids = |repeats: &[&Measured]| {
             repeats.iter().map(|measured| measured.cell.id.clone()).collect()
         };
         Self {
             name,
-            concurrency: ours.cell().point.concurrency,
-            rate: ours.cell().point.rate,
+            concurrency: baseline_level.cell().point.concurrency,
+            rate: baseline_level.cell().point.rate,
             baseline_cells: ids(baseline),
             other_cells: ids(other),
             paired: baseline[0].has_the_prompts_of(other[0]),
             repeated: baseline.len() > 1 && other.len() > 1,
             ratios: ratios(baseline, other),
-            values: [ours, theirs].map(|repeats| values(repeats, [ours.cell(), theirs.cell()])),
+            values: [baseline_level, other_level]
+                .map(|repeats| values(repeats, [baseline_level.cell(), other_level.cell()])),
             categories: by_group(
                 [baseline, other],
                 &[&PER_USER],
@@ -94,11 +96,12 @@ impl Pair {
             output_verdict: None,
             identical_outputs: identical_outputs(baseline[0], other[0]),
             failed_share: [baseline, other].map(worst_failed_share),
-            no_answer: [ours, theirs].map(|repeats| repeats.cell().figures.replies.no_answer),
-            curve: ours.curve(),
-            load: ours.cell().settings.load.describe(),
-            counted: ours.cell().settings.work.counted,
-            sides: [ours, theirs].map(Side::new),
+            no_answer: [baseline_level, other_level]
+                .map(|repeats| repeats.cell().figures.replies.no_answer),
+            curve: baseline_level.curve(),
+            load: baseline_level.cell().settings.load.describe(),
+            counted: baseline_level.cell().settings.work.counted,
+            sides: [baseline_level, other_level].map(Side::new),
         }
     }
 
@@ -168,7 +171,7 @@ fn identical_outputs(first: &Measured, second: &Measured) -> Option<f64> {
     if !first.has_the_prompts_of(second) || !cells.into_iter().all(is_greedy) || tags_differ {
         return None;
     }
-    first.share_equal(second, |ours, theirs| ours.output_hash == theirs.output_hash)
+    first.share_equal(second, |a, b| a.output_hash == b.output_hash)
 }
 
 fn worst_failed_share(repeats: &[&Measured]) -> f64 {

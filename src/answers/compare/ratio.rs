@@ -13,6 +13,7 @@ use serde::Serialize;
 use std::cmp::Ordering;
 use std::collections::HashSet;
 
+/// Whether the other set-up's figure is higher or lower than the baseline's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -117,19 +118,22 @@ pub fn of_requests(
         Some(median(values, &cell.estimates)?.widened(cell.estimates.bias))
     };
     let [baseline, other] = sides(both, |repeat| median_of(&values(repeat), &repeat.cell))?;
-    let ([ours], [theirs]) = (both[0], both[1]) else {
+    let ([baseline_cell], [other_cell]) = (both[0], both[1]) else {
         return Some(Ratio::between([baseline, other]));
     };
     if !is_paired {
         return Some(Ratio::between([baseline, other]));
     }
     // Always divide the higher figure by the lower, so that swapping the runs inverts the interval exactly.
-    let [lower, higher] =
-        if baseline.value <= other.value { [ours, theirs] } else { [theirs, ours] };
+    let [lower, higher] = if baseline.value <= other.value {
+        [baseline_cell, other_cell]
+    } else {
+        [other_cell, baseline_cell]
+    };
     let ratios: Vec<f64> =
         values(higher).iter().zip(values(lower)).map(|(higher, lower)| higher / lower).collect();
     // Calculate the interval with each cell's overlap and shared error, and use the wider interval.
-    let by_each = [ours, theirs].map(|repeat| median_of(&ratios, &repeat.cell));
+    let by_each = [baseline_cell, other_cell].map(|repeat| median_of(&ratios, &repeat.cell));
     let pairs = by_each.into_iter().flatten().max_by(|a, b| {
         a.margin().unwrap_or(f64::INFINITY).total_cmp(&b.margin().unwrap_or(f64::INFINITY))
     })?;

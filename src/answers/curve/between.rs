@@ -7,6 +7,7 @@
 use crate::stats::estimate::Estimate;
 use crate::stats::policy::{BEND_BY_LOAD, BEND_BY_SPEED};
 
+/// A measured level that the interpolation passes through.
 #[derive(Clone, Copy)]
 pub struct Knot {
     /// The level's concurrency, or its per-user speed.

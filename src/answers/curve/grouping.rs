@@ -136,9 +136,10 @@ impl<'a> JoinedRun<'a> {
     /// This run's TPOT and the other run's TPOT at the same number of streams. None unless they show that the
     /// server's speed changed.
     fn other_speed(&self, other: &Self) -> Option<[f64; 2]> {
-        other.tpots.iter().find_map(|(streams, &theirs)| {
-            let ours = *self.tpots.get(streams)?;
-            (ours.max(theirs) >= OTHER_SPEED * ours.min(theirs)).then_some([ours, theirs])
+        other.tpots.iter().find_map(|(streams, &other_tpot)| {
+            let tpot = *self.tpots.get(streams)?;
+            (tpot.max(other_tpot) >= OTHER_SPEED * tpot.min(other_tpot))
+                .then_some([tpot, other_tpot])
         })
     }
 

@@ -29,6 +29,7 @@ pub enum Sameness {
     Unknown,
 }
 
+/// The result of comparing the replies of two set-ups to the same prompts.
 #[derive(Clone, Debug, Serialize)]
 pub struct Outputs {
     pub verdict: Sameness,
@@ -121,14 +122,17 @@ impl Outputs {
         cells: impl IntoIterator<Item = &'a Measured>,
     ) -> Self {
         let mut evidence = Evidence::default();
-        for theirs in cells {
-            if let Some(ours) = counterpart(theirs, baseline) {
-                let corrupt = [ours, theirs]
+        for other_cell in cells {
+            if let Some(baseline_cell) = counterpart(other_cell, baseline) {
+                let corrupt = [baseline_cell, other_cell]
                     .into_iter()
                     .find(|candidate| candidate.cell.has_corrupt_output());
                 let load = corrupt.map(|candidate| candidate.cell.settings.load.describe());
                 evidence.corrupt_at = evidence.corrupt_at.or(load);
-                evidence.add(&CellReplies::new(ours, baseline), &CellReplies::new(theirs, other));
+                evidence.add(
+                    &CellReplies::new(baseline_cell, baseline),
+                    &CellReplies::new(other_cell, other),
+                );
             }
         }
         let checked = [baseline, other].map(|run| run.iter().any(|cell| !cell.prompts.is_empty()));
@@ -136,14 +140,15 @@ impl Outputs {
     }
 }
 
-fn counterpart<'a>(theirs: &Measured, baseline: &'a [Measured]) -> Option<&'a Measured> {
-    let first = theirs.prompts.first()?;
+fn counterpart<'a>(other: &Measured, baseline: &'a [Measured]) -> Option<&'a Measured> {
+    let first = other.prompts.first()?;
     let has_the_prompts =
-        |ours: &&Measured| ours.prompts.iter().any(|saved| saved.prompt == first.prompt);
-    let distance = |ours: &&Measured| {
-        let [ours, theirs] = [ours, theirs].map(|measured| &measured.cell.settings);
-        let other_set_up = ours.labels != theirs.labels || ours.work.model != theirs.work.model;
-        (other_set_up, (ours.load.level() / theirs.load.level()).ln().abs().to_bits())
+        |candidate: &&Measured| candidate.prompts.iter().any(|saved| saved.prompt == first.prompt);
+    let distance = |candidate: &&Measured| {
+        let [candidate, other] = [candidate, other].map(|measured| &measured.cell.settings);
+        let other_set_up =
+            candidate.labels != other.labels || candidate.work.model != other.work.model;
+        (other_set_up, (candidate.load.level() / other.load.level()).ln().abs().to_bits())
     };
     baseline.iter().filter(has_the_prompts).min_by_key(distance)
 }
@@ -178,13 +183,14 @@ impl<'a> CellReplies<'a> {
 }
 
 impl Evidence {
-    fn add(&mut self, ours: &CellReplies, theirs: &CellReplies) {
-        self.why_no_references.get_or_insert_with(|| ours.why_no_references.clone());
-        for saved in &theirs.measured.prompts {
-            let partner = ours.measured.prompts.iter().find(|other| other.prompt == saved.prompt);
+    fn add(&mut self, baseline: &CellReplies, other: &CellReplies) {
+        self.why_no_references.get_or_insert_with(|| baseline.why_no_references.clone());
+        for saved in &other.measured.prompts {
+            let partner = baseline.measured.prompts.iter().find(|it| it.prompt == saved.prompt);
             let Some(partner) = partner else { continue };
             self.requested += 1;
-            let Some((our_reply, their_reply)) = partner.reply.as_ref().zip(saved.reply.as_ref())
+            let Some((baseline_reply, other_reply)) =
+                partner.reply.as_ref().zip(saved.reply.as_ref())
             else {
                 let failed = if saved.reply.is_none() { saved } else { partner };
                 // A prompt that fails on both set-ups, for example because it is too long, is not a
@@ -196,8 +202,8 @@ impl Evidence {
                 self.failure = self.failure.take().or(failed.error.clone());
                 continue;
             };
-            let references = [ours, theirs].map(|side| side.references.get(&*saved.prompt));
-            self.add_replies([our_reply, their_reply], references, saved, theirs);
+            let references = [baseline, other].map(|side| side.references.get(&*saved.prompt));
+            self.add_replies([baseline_reply, other_reply], references, saved, other);
         }
     }
 
@@ -206,7 +212,7 @@ impl Evidence {
         replies: [&GreedyReply; 2],
         references: [Option<&Aligned>; 2],
         saved: &SavedPrompt,
-        theirs: &CellReplies,
+        other: &CellReplies,
     ) {
         self.replies += 1;
         self.tokenized_differently += usize::from(are_tokenized_differently(replies, references));
@@ -219,7 +225,7 @@ impl Evidence {
             .into_iter()
             .flatten()
             .find_map(|reference| reference.margin(replies, offset));
-        let load = theirs.measured.cell.settings.load.describe();
+        let load = other.measured.cell.settings.load.describe();
         let divergence = Divergence::new(replies, saved, load);
         match margin {
             Some(Margin::AtLeast(..=TIE)) | None => self.unjudged.push(divergence),
@@ -306,13 +312,13 @@ fn are_tokenized_differently(
     references: [Option<&Aligned>; 2],
 ) -> bool {
     let counts = replies[0].input_tokens.zip(replies[1].input_tokens);
-    let prompts_differ = counts.is_some_and(|(ours, theirs)| ours != theirs);
-    let [Some(ours), Some(theirs)] = references else { return prompts_differ };
-    let offset = same_start(ours.text(), theirs.text());
+    let prompts_differ = counts.is_some_and(|(a, b)| a != b);
+    let [Some(baseline), Some(other)] = references else { return prompts_differ };
+    let offset = same_start(baseline.text(), other.text());
     // Only tokens that end before the divergence are compared. At the divergence, one token may be a prefix
     // of the other.
     let boundaries_differ =
-        ours.ends_before(offset).zip(theirs.ends_before(offset)).any(|(a, b)| a != b);
+        baseline.ends_before(offset).zip(other.ends_before(offset)).any(|(a, b)| a != b);
     prompts_differ || boundaries_differ
 }
 

@@ -90,13 +90,13 @@ fn the_baseline_may_diverge_from_its_own_reference() {
 #[test]
 fn the_verdict_is_unknown_without_log_probabilities_or_with_another_tokenizer() {
     assert_eq!(judge(&run("A b", None), &run("A c", None)).0, Sameness::Unknown);
-    let ours = run("Hello you all", Some(reference("Hello| you| all/ two:5")));
-    let theirs = run("Hello you two", Some(reference("Hel|lo| you| two")));
-    assert_eq!(judge(&ours, &theirs).0, Sameness::Unknown);
+    let baseline = run("Hello you all", Some(reference("Hello| you| all/ two:5")));
+    let other = run("Hello you two", Some(reference("Hel|lo| you| two")));
+    assert_eq!(judge(&baseline, &other).0, Sameness::Unknown);
 
     let mut other_token_count = run("Hello you two", None);
     other_token_count[0].prompts[0].reply.as_mut().unwrap().input_tokens = Some(12);
-    assert_eq!(judge(&ours, &other_token_count).0, Sameness::Unknown);
+    assert_eq!(judge(&baseline, &other_token_count).0, Sameness::Unknown);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The best draft length at each concurrency, and the server setting for it.
 
 use super::forecast::{Forecast, Step, Trial};
-use super::pace::Pace;
+use super::mean_step::MeanStep;
 use super::parts::{Study, by_position, stall_share};
 use super::twins::{self, Family};
 use crate::answers::compare::contender::Origin;
@@ -15,6 +15,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
+/// The advised draft length at one concurrency of one workload.
 #[derive(Serialize)]
 pub struct Advice {
     pub concurrency: u32,
@@ -36,6 +37,7 @@ pub struct Advice {
     pub per_drafted_token_ms: Option<f64>,
     /// The names of the arms that the advice is based on.
     pub arms: Vec<String>,
+    /// The name of the arms' twin, which ran without speculation.
     pub without: String,
     /// The name of the workload. Empty if the run has only one workload.
     pub workload: String,
@@ -44,6 +46,7 @@ pub struct Advice {
     batch: u32,
 }
 
+/// A family's advice, written as settings for its server.
 #[derive(Serialize)]
 pub struct Setting {
     pub arms: Vec<String>,
@@ -71,7 +74,7 @@ pub fn add(family: &Family, studies: &mut Studies) {
     if advice.is_empty() {
         studies.no_draft_advice.push(NoAdvice::NoComparableCells {
             arm: family.drafting[0].name.clone(),
-            plain: family.plain.name.clone(),
+            plain: family.twin.name.clone(),
         });
         return;
     }
@@ -92,7 +95,7 @@ pub fn add(family: &Family, studies: &mut Studies) {
             workloads: if alike.len() > 1 { workloads.collect() } else { Vec::new() },
             setting: format_setting(curves[0], names),
             confirm: if needs_a_run { confirmation(family) } else { Vec::new() },
-            is_for_a_plan: family.plain.origin.is_a_plan,
+            is_for_a_plan: family.twin.origin.is_a_plan,
         });
     }
     studies.draft_advice.extend(advice);
@@ -100,14 +103,14 @@ pub fn add(family: &Family, studies: &mut Studies) {
 
 /// Returns the advice for each level, grouped by workload and in order of load.
 fn of_family(family: &Family) -> Vec<Advice> {
-    let plain = matching::levels(&family.plain.cells);
+    let plain = matching::levels(&family.twin.cells);
     let drafting: Vec<_> = family.drafting.iter().map(|arm| matching::levels(&arm.cells)).collect();
     let mut matched_levels = Vec::new();
     for levels in &drafting {
         matched_levels.extend(
-            twins::alike(&plain, levels)
+            twins::comparable_levels(&plain, levels)
                 .iter()
-                .map(|matched| (matched.ours, &levels[matched.theirs])),
+                .map(|matched| (matched.first_index, &levels[matched.second_index])),
         );
     }
     let names = matching::workload_names(&plain);
@@ -116,14 +119,14 @@ fn of_family(family: &Family) -> Vec<Advice> {
     for mut curve in group_by(by_level, |level| plain[level[0].0].curve()) {
         curve.sort_by_key(|level| plain[level[0].0].cell().point.concurrency);
         // The fixed cost at a higher load is at most the whole cost of drafting at the lowest load.
-        let mut most_fixed_ms = f64::INFINITY;
+        let mut max_fixed_ms = f64::INFINITY;
         for level in curve {
             let index = level[0].0;
             let trials: Vec<&Repeats> = level.iter().map(|&(_, repeats)| repeats).collect();
-            let Some((forecast, step)) = forecast(&plain[index], &trials, most_fixed_ms) else {
+            let Some((forecast, step)) = forecast(&plain[index], &trials, max_fixed_ms) else {
                 continue;
             };
-            most_fixed_ms = most_fixed_ms.min(forecast.least_extra_ms());
+            max_fixed_ms = max_fixed_ms.min(forecast.least_extra_ms());
             advice.extend(Advice::new(&forecast, step, &plain[index], family, &names[index]));
         }
     }
@@ -131,25 +134,21 @@ fn of_family(family: &Family) -> Vec<Advice> {
 }
 
 /// Returns the forecast for one level, and the step without speculation that it is based on.
-fn forecast(
-    plain: &Repeats,
-    drafting: &[&Repeats],
-    most_fixed_ms: f64,
-) -> Option<(Forecast, Step)> {
+fn forecast(plain: &Repeats, drafting: &[&Repeats], max_fixed_ms: f64) -> Option<(Forecast, Step)> {
     // Stalls are subtracted from every arm's step, or from none.
     let are_stalls_known =
         drafting.iter().chain([&plain]).all(|repeats| stall_share(repeats).is_some());
     let step = |repeats: &Repeats| {
         let stalled = if are_stalls_known { stall_share(repeats)? } else { 0.0 };
-        Some(Step::new(Pace::of(repeats)?, stalled))
+        Some(Step::new(MeanStep::of(repeats)?, stalled))
     };
     let trial = |repeats: &&Repeats| {
         // With a different slot limit, the speed per request changes for a reason other than the drafts.
         if repeats.cell().server.slot_limit != plain.cell().server.slot_limit {
             return None;
         }
-        let found = repeats.valid_cells().filter_map(|cell| cell.speculation.as_ref());
-        let drafted = found.filter_map(|found| ratio(found.drafted_tokens?, found.draft_steps?));
+        let reports = repeats.valid_cells().filter_map(|cell| cell.speculation.as_ref());
+        let drafted = reports.filter_map(|it| ratio(it.drafted_tokens?, it.draft_steps?));
         let acceptance_by_position = by_position(repeats);
         let trial = Trial { step: step(repeats)?, drafted: mean(drafted)?, acceptance_by_position };
         (trial.length() > 0).then_some(trial)
@@ -157,7 +156,7 @@ fn forecast(
     let mut trials: Vec<Trial> = drafting.iter().filter_map(trial).collect();
     let plain = step(plain)?;
     trials.retain(|trial| trial.step.clean_ms >= twins::MIN_STEP_RATIO * plain.clean_ms);
-    (!trials.is_empty()).then(|| (Forecast::new(plain, trials, most_fixed_ms), plain))
+    (!trials.is_empty()).then(|| (Forecast::new(plain, trials, max_fixed_ms), plain))
 }
 
 impl Advice {
@@ -188,7 +187,7 @@ impl Advice {
             fixed_ms: per_drafted_token_ms.and(Some(forecast.fixed_ms[0])),
             per_drafted_token_ms,
             arms: family.drafting.iter().map(|arm| arm.name.clone()).collect(),
-            without: family.plain.name.clone(),
+            without: family.twin.name.clone(),
             workload: workload.to_owned(),
             batch: cell
                 .server
@@ -261,7 +260,7 @@ fn confirmation(family: &Family) -> Vec<String> {
         return vec![format!("{run} -o {folder} --resume"), format!("inferload compare {folder}")];
     }
     let advised = quoted(&format!("{folder}-advised"));
-    let arms = std::iter::once(family.plain).chain(family.drafting.iter().copied());
+    let arms = std::iter::once(family.twin).chain(family.drafting.iter().copied());
     let earlier = arms.map(|arm| quoted(&arm.origin.folder.display().to_string())).join(" ");
     vec![format!("{run} -o {advised}"), format!("inferload compare {earlier} {advised}")]
 }
@@ -278,6 +277,7 @@ pub enum NoAdvice {
     },
 }
 
+/// Everything that a comparison reports about speculative decoding.
 #[derive(Default)]
 pub struct Studies {
     /// One study for each contender that speculates and has another contender to compare with.

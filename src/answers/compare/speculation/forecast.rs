@@ -1,9 +1,10 @@
 //! Predicts the decoding speed at one load, for each draft length up to the longest length that was run.
 //!
 //! A shorter draft has the same acceptance as the first positions of a longer draft. The time of a step is
-//! the time of a plain step, plus a fixed time for drafting, plus a time for each drafted token.
+//! the time of a plain step, plus a fixed time for drafting, plus a time for each drafted token. A plain step
+//! is a step without speculation.
 
-use super::pace::Pace;
+use super::mean_step::MeanStep;
 use crate::stats::policy::TOLERANCE;
 
 /// The fixed costs to try, as shares of the possible range. Drafters are designed to be cheap, so most of the
@@ -30,6 +31,7 @@ pub struct Trial {
     pub drafted: f64,
 }
 
+/// Predicts the speed-up of each draft length at one load level.
 pub struct Forecast {
     plain: Step,
     /// The trials, in order of increasing draft length.
@@ -39,11 +41,11 @@ pub struct Forecast {
 }
 
 impl Step {
-    pub fn new(pace: Pace, stall_share: f64) -> Self {
+    pub fn new(mean_step: MeanStep, stall_share: f64) -> Self {
         Self {
-            tokens: pace.tokens,
-            clean_ms: pace.ms * (1.0 - stall_share),
-            stall_ms_per_token: pace.ms * stall_share / pace.tokens,
+            tokens: mean_step.tokens,
+            clean_ms: mean_step.ms * (1.0 - stall_share),
+            stall_ms_per_token: mean_step.ms * stall_share / mean_step.tokens,
         }
     }
 
@@ -82,9 +84,9 @@ impl Trial {
 }
 
 impl Forecast {
-    /// `most_fixed_ms` is the time that drafting added to a step at the lowest load. `trials` must not be
+    /// `max_fixed_ms` is the time that drafting added to a step at the lowest load. `trials` must not be
     /// empty.
-    pub fn new(plain: Step, mut trials: Vec<Trial>, most_fixed_ms: f64) -> Self {
+    pub fn new(plain: Step, mut trials: Vec<Trial>, max_fixed_ms: f64) -> Self {
         trials.sort_by_key(Trial::length);
         let mut forecast = Self { plain, trials, fixed_ms: [0.0; 2] };
         let least_extra = forecast.least_extra_ms().max(0.0);
@@ -93,7 +95,7 @@ impl Forecast {
                 [(least_extra - ms_per_draft * forecast.trials[0].drafted).max(0.0); 2]
             }
             // Assume that the draft model is not slower than the target model.
-            None => [0.0, least_extra.min(most_fixed_ms).min(plain.clean_ms).max(0.0)],
+            None => [0.0, least_extra.min(max_fixed_ms).min(plain.clean_ms).max(0.0)],
         };
         forecast
     }
@@ -130,8 +132,8 @@ impl Forecast {
 
     /// The speed-up over no speculation, for each of `FIXED_COSTS`. The highest speed-up comes first.
     fn speedups(&self, drafts: usize) -> [f64; FIXED_COSTS.len()] {
-        let [least, most] = self.fixed_ms;
-        FIXED_COSTS.map(|share| self.speedup_if(drafts, least + share * (most - least)))
+        let [min_ms, max_ms] = self.fixed_ms;
+        FIXED_COSTS.map(|share| self.speedup_if(drafts, min_ms + share * (max_ms - min_ms)))
     }
 
     pub fn speedup(&self, drafts: usize) -> f64 {
@@ -148,10 +150,10 @@ impl Forecast {
             self.plain.ms_per_token()
                 / Step { tokens: above.tokens_with(drafts), clean_ms, ..above.step }.ms_per_token()
         };
-        let [least, most] =
+        let [lower, upper] =
             [above.step.clean_ms.max(below.clean_ms), below.clean_ms.min(above.step.clean_ms)]
                 .map(with);
-        [least / (1.0 + TOLERANCE), most * (1.0 + TOLERANCE)]
+        [lower / (1.0 + TOLERANCE), upper * (1.0 + TOLERANCE)]
     }
 
     /// The draft length that is best across all possible fixed costs. 0 if no length is faster than no
@@ -159,8 +161,10 @@ impl Forecast {
     pub fn best(&self) -> usize {
         let score = |drafts: &usize| self.speedups(*drafts).into_iter().product::<f64>();
         // An unknown fixed cost adds its own error to the measurement error.
-        let least = |drafts| 1.0 + TOLERANCE * if self.is_a_guess(drafts) { 2.0 } else { 1.0 };
-        let gaining = (1..=self.longest()).filter(|&drafts| self.speedup(drafts) >= least(drafts));
+        let min_speedup =
+            |drafts| 1.0 + TOLERANCE * if self.is_a_guess(drafts) { 2.0 } else { 1.0 };
+        let gaining =
+            (1..=self.longest()).filter(|&drafts| self.speedup(drafts) >= min_speedup(drafts));
         gaining.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(0)
     }
 
@@ -223,9 +227,9 @@ mod tests {
     #[test]
     fn one_length_gives_a_range_that_contains_the_true_speedup() {
         let forecast = Forecast::new(PLAIN, vec![trial(8)], f64::INFINITY);
-        let [most, .., least] = forecast.speedups(2);
+        let [highest, .., lowest] = forecast.speedups(2);
         // Drafting adds 10 ms. In the two extremes, that is all per-token cost or all fixed cost.
-        assert!(is_near(most, 1.75 / 1.25) && is_near(least, 1.75 / 2.0));
+        assert!(is_near(highest, 1.75 / 1.25) && is_near(lowest, 1.75 / 2.0));
     }
 
     #[test]

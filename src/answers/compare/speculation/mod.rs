@@ -1,8 +1,14 @@
 //! The speed-up from speculative decoding, and how many tokens to draft.
+//!
+//! - An arm's *twin* is the same set-up without speculation. A *plain* run or step is one without speculation.
+//! - The *baseline* is the first contender of the comparison. It may or may not be a twin.
+//! - A *family* is the arms that have the same twin and drafter, and differ only in draft length.
+//! - A *stall* is time in which a request's decoding waits for the prefill of other requests. The *clean* time
+//!   of a step excludes stalls.
 
 mod advice;
 mod forecast;
-mod pace;
+mod mean_step;
 mod parts;
 mod twins;
 
@@ -28,7 +34,7 @@ impl Studies {
                 }
             }
         }
-        for family in twins::families(&twinned) {
+        for family in twins::group_by_drafter(&twinned) {
             advice::add(&family, &mut studies);
         }
         studies

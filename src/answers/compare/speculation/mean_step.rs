@@ -6,12 +6,12 @@ use crate::model::results::distribution::{Distribution, mean};
 
 /// The mean number of tokens and the mean time of one decoding step.
 #[derive(Clone, Copy)]
-pub struct Pace {
+pub struct MeanStep {
     pub tokens: f64,
     pub ms: f64,
 }
 
-impl Pace {
+impl MeanStep {
     pub fn of(repeats: &Repeats) -> Option<Self> {
         Self::over(repeats, |cell| {
             let stream = &cell.figures.stream;
