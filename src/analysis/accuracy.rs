@@ -46,6 +46,7 @@ pub struct Stage {
     pub faults: Vec<Fault>,
 }
 
+/// Why the client failed a stage of the calibration.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     RequestsFailed,

@@ -47,8 +47,8 @@ struct Threshold {
 impl Threshold {
     /// Returns the share if it reaches the threshold.
     fn passed_by(&self, count: u64, share: Option<f64>) -> Option<f64> {
-        let least = if count >= self.count { self.share } else { self.share_alone };
-        share.filter(|&share| share >= least)
+        let min_share = if count >= self.count { self.share } else { self.share_alone };
+        share.filter(|&share| share >= min_share)
     }
 }
 

@@ -187,15 +187,16 @@ fn ranks(file: &CellFile) -> Option<Ranks> {
 /// The number of running requests while other requests waited. Only readings with a queue count, because the
 /// batch empties as the cell drains.
 fn full_batch(readings: &[&EngineReading], running: Option<Gauge>) -> Option<u64> {
-    let most = running?.max;
+    let max_running = running?.max;
     let queued: Vec<f64> = readings
         .iter()
         .filter(|reading| reading.get(Quantity::WAITING) >= Some(1.0))
         .filter_map(|reading| reading.get(Quantity::RUNNING))
         .collect();
     let queue_persisted = queued.len() >= MIN_QUEUED.max(readings.len() / 2);
-    let was_full = most > 0.0 && Gauge::of(queued.into_iter())?.mean >= FULL_BATCH_SHARE * most;
-    (queue_persisted && was_full).then_some(most as u64)
+    let was_full =
+        max_running > 0.0 && Gauge::of(queued.into_iter())?.mean >= FULL_BATCH_SHARE * max_running;
+    (queue_persisted && was_full).then_some(max_running as u64)
 }
 
 #[cfg(test)]

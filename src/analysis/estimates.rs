@@ -49,11 +49,11 @@ pub fn of(timeline: &Timeline, load: &Load, objectives: &[Objective], risk: Risk
 /// turnovers, the error of the server's speed is added.
 pub fn median(values: &[f64], cell: &Estimates) -> Option<Mean> {
     let shows_shared_noise = values.len() as f64 >= MIN_BLOCKS as f64 * cell.overlap;
-    let own =
+    let log_median =
         Sample::new(values, 50.0, if shows_shared_noise { cell.overlap } else { 0.0 })?.logarithm();
     let shared =
         if shows_shared_noise { Some(Mean::with_margin(0.0, 0.0)) } else { cell.shared_error };
-    Some(own.plus(shared.unwrap_or(Mean::without_error(0.0))).at_least(MIN_MARGIN))
+    Some(log_median.plus(shared.unwrap_or(Mean::without_error(0.0))).at_least(MIN_MARGIN))
 }
 
 fn add_throughput(
@@ -130,8 +130,9 @@ fn drift(blocks: &Blocks, timeline: &Timeline, load: &Load, pauses: Pauses) -> O
     let before = quick_step(timeline.finished().filter(|timing| timing.ended <= until));
     let after = quick_step(timeline.finished().filter(|timing| timing.sent >= from));
     // Slower steps have to explain at least half of the change.
-    let most = before.map_or(f64::INFINITY, |step| step * ((change.from - change.to) / 2.0).exp());
-    let has_slower_steps = after.map(|step| step > most);
+    let max_unchanged_step =
+        before.map_or(f64::INFINITY, |step| step * ((change.from - change.to) / 2.0).exp());
+    let has_slower_steps = after.map(|step| step > max_unchanged_step);
     Some(Drift { change, during, has_slower_steps })
 }
 

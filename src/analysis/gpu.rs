@@ -128,9 +128,9 @@ fn is_blank(sample: &Sample) -> bool {
 
 fn is_unused(device: &Device, samples: &[Sample]) -> bool {
     let readings = samples.iter().flat_map(|sample| &sample.gpus);
-    let own = readings.filter(|reading| reading.index == device.index);
-    let memory = Gauge::of(own.clone().filter_map(|reading| reading.memory_used_gb));
-    let utilization = Gauge::of(own.filter_map(|reading| reading.utilization));
+    let device_readings = readings.filter(|reading| reading.index == device.index);
+    let memory = Gauge::of(device_readings.clone().filter_map(|reading| reading.memory_used_gb));
+    let utilization = Gauge::of(device_readings.filter_map(|reading| reading.utilization));
     memory.is_some_and(|memory| memory.max < EMPTY_GB)
         && utilization.is_none_or(|utilization| utilization.max < IDLE_PERCENT)
 }
@@ -147,8 +147,8 @@ fn idle_beside_busy(devices: &[DeviceReport]) -> Vec<u32> {
 fn device_report(device: &Device, samples: &[&Sample], seconds: f64) -> DeviceReport {
     let mut readings = Vec::new();
     for sample in samples {
-        let own = sample.gpus.iter().filter(|reading| reading.index == device.index);
-        readings.extend(own.map(|value| Timed { at_us: sample.at_us, value }));
+        let device_readings = sample.gpus.iter().filter(|reading| reading.index == device.index);
+        readings.extend(device_readings.map(|value| Timed { at_us: sample.at_us, value }));
     }
     let gauge = |figure: fn(&GpuReading) -> Option<f64>| {
         Gauge::of(readings.iter().filter_map(|reading| figure(reading.value)))

@@ -139,7 +139,7 @@ fn interpret(
     }
     cell.verdicts.validity = validity::of(cell, timeline);
     verdicts::conclude(cell);
-    cell.server.most_streams = streams.most;
+    cell.server.most_streams = streams.peak;
     cell.server.slot_limit = bottleneck::slot_limit(cell, streams.limit);
     let stalls = steps.stalls(cell, timeline);
     cell.stall_share = stalls.map(|stalls| stalls.share);

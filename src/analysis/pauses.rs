@@ -90,10 +90,10 @@ impl Work {
     /// The expected prefill time of the prompts whose first tokens come next. `waiting` is sorted by first
     /// token.
     fn before_first_tokens(&self, waiting: &[&RequestTiming]) -> f64 {
-        let together =
+        let next_batch =
             waiting.iter().take_while(|timing| timing.first - waiting[0].first <= self.gap / 2.0);
         self.per_token
-            * together.map(|timing| tokens_before_first(timing)).sum::<f64>().max(self.longest)
+            * next_batch.map(|timing| tokens_before_first(timing)).sum::<f64>().max(self.longest)
     }
 }
 
@@ -104,8 +104,8 @@ fn tokens_before_first(timing: &RequestTiming) -> f64 {
 }
 
 /// Whether a cell was too short to contain a representative number of the server's pauses.
-pub fn is_too_short_for(pauses: Pauses, own: &Estimates) -> bool {
+pub fn is_too_short_for(pauses: Pauses, estimates: &Estimates) -> bool {
     let needed =
         pauses.period().map_or(0.0, |period| MIN_BLOCKS as f64 * period.min(WATCH_SECONDS));
-    own.steady.as_ref().map_or(0.0, |steady| steady.duration_s) < needed
+    estimates.steady.as_ref().map_or(0.0, |steady| steady.duration_s) < needed
 }

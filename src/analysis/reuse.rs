@@ -192,13 +192,15 @@ impl Uses {
         let longest = self.all.iter().map(|it| it.ended.saturating_sub(it.first_token)).max();
         let mut returns = Vec::new();
         for (previous, request) in self.later_uses().filter(is_informative).step_by(every) {
-            let own = request.reusable - common;
-            let found = (request.cached.unwrap_or(0.0) - common).clamp(0.0, own);
+            let private_tokens = request.reusable - common;
+            let cached_private_tokens =
+                (request.cached.unwrap_or(0.0) - common).clamp(0.0, private_tokens);
             let others = self.used_between(previous, request, longest.unwrap_or(0), common);
             returns.push(Return {
-                depth: common + others + found,
-                found_any: found > self.slack,
-                lost_many_tokens: own - found > (MISS_SHARE * own).max(self.slack),
+                depth: common + others + cached_private_tokens,
+                found_any: cached_private_tokens > self.slack,
+                lost_many_tokens: private_tokens - cached_private_tokens
+                    > (MISS_SHARE * private_tokens).max(self.slack),
             });
         }
         returns
@@ -253,18 +255,18 @@ impl Uses {
                 continue;
             };
             misses += 1;
-            let mut later = previous;
-            while let Some(older) = later.previous.map(|index| &self.all[index]) {
+            let mut newer = previous;
+            while let Some(older) = newer.previous.map(|index| &self.all[index]) {
                 // A server may also have cached its own reply, if the conversation includes the reply.
                 let ends = [older.input, older.input + older.output];
                 if cached > older.input - self.slack {
                     stale += f64::from(
                         ends.iter().any(|end| (0.0..self.slack).contains(&(end - cached))),
                     );
-                    by_chance += (2.0 * self.slack / (later.input - older.input).max(1.0)).min(1.0);
+                    by_chance += (2.0 * self.slack / (newer.input - older.input).max(1.0)).min(1.0);
                     break;
                 }
-                later = older;
+                newer = older;
             }
         }
         if misses < MIN_RETURNS {
@@ -275,8 +277,8 @@ impl Uses {
     }
 }
 
-fn common_divisor(one: u32, other: u32) -> u32 {
-    if other == 0 { one } else { common_divisor(other, one % other) }
+fn common_divisor(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
 }
 
 /// The probability that a random miss is deeper than a random hit. None if there are too few misses or hits.

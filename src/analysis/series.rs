@@ -141,8 +141,8 @@ fn bin_width(end_us: u64) -> u64 {
     for decade in 0..DECADES {
         for digit in [1, 2, 5] {
             let width = digit * NARROWEST_US * 10u64.pow(decade);
-            let most = if width < SECOND_US { MAX_NARROW_BINS } else { MAX_BINS };
-            if end_us / width < most {
+            let max_bins = if width < SECOND_US { MAX_NARROW_BINS } else { MAX_BINS };
+            if end_us / width < max_bins {
                 return width;
             }
         }

@@ -44,14 +44,17 @@ struct Stretch {
 #[derive(Clone, Copy, Default)]
 pub struct Streams {
     /// The largest number of streams that generated tokens at the same time.
-    pub most: u64,
+    pub peak: u64,
     /// The server's limit on running requests. None unless the streams show a limit.
     pub limit: Option<u64>,
 }
 
 pub fn streams(timeline: &Timeline, peak_in_flight: Option<u64>) -> Streams {
     let Some(occupancy) = Occupancy::new(timeline) else { return Streams::default() };
-    Streams { most: occupancy.most(), limit: peak_in_flight.and_then(|peak| occupancy.limit(peak)) }
+    Streams {
+        peak: occupancy.peak_streams(),
+        limit: peak_in_flight.and_then(|peak| occupancy.limit(peak)),
+    }
 }
 
 /// How many streams were generating tokens at each time.
@@ -91,13 +94,13 @@ impl Occupancy {
         Some(Self { stretches, firsts, first_send, opening_step, may_show_a_limit })
     }
 
-    fn most(&self) -> u64 {
+    fn peak_streams(&self) -> u64 {
         self.stretches.iter().map(|stretch| stretch.streams as u64).max().unwrap_or(0)
     }
 
     /// The limit, if `in_flight` requests were offered and the streams kept to a lower ceiling.
     fn limit(&self, in_flight: u64) -> Option<u64> {
-        let ceiling = self.most() as usize;
+        let ceiling = self.peak_streams() as usize;
         let later_starts = self.firsts.len().checked_sub(ceiling)?;
         let is_oversubscribed = in_flight as f64 >= OVERSUBSCRIBED * ceiling as f64;
         if ceiling == 0 || later_starts == 0 || !is_oversubscribed || !self.may_show_a_limit {

@@ -11,6 +11,7 @@ use crate::model::sample::Quantity;
 pub struct DraftTally {
     drafted: u64,
     accepted: u64,
+    /// Entry *n* is the number of draft steps in which exactly *n* tokens were accepted.
     histogram: Vec<u64>,
     /// Whether any request had drafts but did not report its number of draft steps.
     steps_unknown: bool,
@@ -53,6 +54,7 @@ pub fn from_counters(engine: &EngineReport) -> Option<Speculation> {
     let accepted = match rise(Quantity::ACCEPTED) {
         Some(accepted) => accepted,
         // SGLang counts only steps. Each step and each prefill produces one token that is not a draft.
+        // `QUEUED` counts the requests that passed through the queue, so it is the number of prefills.
         None => (rise(Quantity::OUTPUT)? - steps? - rise(Quantity::QUEUED)?).max(0.0),
     };
     let by_position =

@@ -23,6 +23,7 @@ const MIN_COVERED: f64 = 0.8;
 /// time.
 const CLEARLY_SHORTER: f64 = 0.8;
 
+/// The time in which a cell's decoding requests waited for the prefill of other requests.
 #[derive(Clone, Copy)]
 pub struct Stalls {
     /// The stalled time as a share of the measured requests' decoding time.
@@ -44,6 +45,7 @@ struct RequestTimes {
     prompt_tokens_before: Vec<f64>,
 }
 
+/// The decoding steps that the client observed in a cell, from which stalls are estimated.
 pub struct Steps {
     request_times: RequestTimes,
     seen: Vec<SeenStep>,
@@ -176,12 +178,12 @@ impl Steps {
     /// were short. Short steps show that those requests were queued, because each step of a chunked prefill
     /// is at least as long as its last step.
     fn full_batch(&self) -> Option<u64> {
-        let most = self.seen.iter().map(|step| step.streams).max()?;
+        let max_streams = self.seen.iter().map(|step| step.streams).max()?;
         let with = |prefill| self.seen.iter().filter(move |step| step.prefill == prefill);
-        let full = with(PrefillEvidence::Waiting).filter(|step| step.streams == most);
+        let full = with(PrefillEvidence::Waiting).filter(|step| step.streams == max_streams);
         let waiting = mean(full.map(|step| step.seconds))?;
         let prefilling = mean(with(PrefillEvidence::FirstToken).map(|step| step.seconds))?;
-        (waiting < CLEARLY_SHORTER * prefilling).then_some(most.into())
+        (waiting < CLEARLY_SHORTER * prefilling).then_some(max_streams.into())
     }
 
     /// None if no step was observed, or if the duration of a clean step is unknown.

@@ -32,6 +32,7 @@ const LENGTH_PARTS: u32 = 100;
 /// A model that is told not to think may still write an empty pair of think tags.
 const MAX_TOKENS_OF_TAGS: u32 = 4;
 
+/// The running totals of a set of measured requests.
 #[derive(Default)]
 pub struct Tally {
     /// The most cached tokens that a chat template explains.

@@ -40,8 +40,8 @@ pub fn of(
         Some(seconds) => mean_ms(&|timing| seconds * timing.fresh_input()),
         None => None,
     };
-    let own = own_prefill(cell, timeline).or(by_stalls.map(|ms| (ms, "client")));
-    let prefill_ms = own.map(|(ms, _)| ms.clamp(0.0, first_token_ms));
+    let prefill_and_source = own_prefill(cell, timeline).or(by_stalls.map(|ms| (ms, "client")));
+    let prefill_ms = prefill_and_source.map(|(ms, _)| ms.clamp(0.0, first_token_ms));
     let pace = stalls.and_then(pace_of_the_queue).unwrap_or(0.0);
     let ahead = mean_ms(&|timing| pace * steps.prompt_tokens_ahead_of(timing))?;
     let stalled_ms = stalls.map(|stalls| stalls.share * decoding_ms);
@@ -52,7 +52,7 @@ pub fn of(
         decoding_ms,
         clean_ms: stalled_ms.map(|ms| decoding_ms - ms),
         stalled_ms,
-        prefill_source: own.map(|(_, source)| source),
+        prefill_source: prefill_and_source.map(|(_, source)| source),
         prompt_tokens_per_step: stalls.map(|stalls| stalls.prompt_tokens_per_step),
         others_prefill_ms: ahead,
     })

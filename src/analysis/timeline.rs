@@ -452,10 +452,10 @@ impl Timeline {
 
     /// The share of the requests after the warm-up that had hung when they were cut off.
     pub fn hung_share(&self) -> f64 {
-        let later = || self.timings.iter().filter(|timing| !timing.is_warmup());
-        let cut_off = later().filter(|timing| timing.ending == Ending::CutOff);
+        let after_warmup = || self.timings.iter().filter(|timing| !timing.is_warmup());
+        let cut_off = after_warmup().filter(|timing| timing.ending == Ending::CutOff);
         let hung = cut_off.filter(|timing| self.has_hung(timing)).count();
-        ratio(hung as f64, later().count() as f64).unwrap_or(0.0)
+        ratio(hung as f64, after_warmup().count() as f64).unwrap_or(0.0)
     }
 
     /// The lowest time per token of any held reply, which approximates the time without a queue. Replies that
@@ -505,10 +505,11 @@ impl Timeline {
     /// False if the replies are clearly shorter than the workload's mean, for example because no rare long
     /// reply was drawn.
     pub fn has_requested_lengths(&self) -> bool {
-        let most = self.reply_length().map(|sample| sample.value + sample.margin().unwrap_or(0.0));
+        let upper_bound =
+            self.reply_length().map(|sample| sample.value + sample.margin().unwrap_or(0.0));
         self.requested_length()
-            .zip(most)
-            .is_none_or(|(requested, most)| most >= requested * (1.0 - TOLERANCE))
+            .zip(upper_bound)
+            .is_none_or(|(requested, upper_bound)| upper_bound >= requested * (1.0 - TOLERANCE))
     }
 
     /// The mean requested reply length. None unless every finished reply has its requested length.

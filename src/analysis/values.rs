@@ -15,6 +15,7 @@ pub struct Values {
     on_disk: Vec<Chunk>,
 }
 
+/// A part of the values that is stored in a file.
 struct Chunk {
     file: Rc<File>,
     offset: u64,

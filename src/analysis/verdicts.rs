@@ -54,15 +54,15 @@ fn pauses_of<'a>(cells: impl Iterator<Item = &'a CellResult> + Clone) -> Pauses 
 }
 
 /// A cell's estimates, allowing for its server's pauses, and for a change of speed whose logarithm is `change`.
-pub fn widened(own: &Estimates, pauses: Pauses, change: f64) -> Estimates {
+pub fn widened(measured: &Estimates, pauses: Pauses, change: f64) -> Estimates {
     let change =
-        change + own.drift.as_ref().map_or(0.0, |it| (it.change.to - it.change.from).abs());
-    let is_short = is_too_short_for(pauses, own);
-    let mut estimates = own.clone();
+        change + measured.drift.as_ref().map_or(0.0, |it| (it.change.to - it.change.from).abs());
+    let is_short = is_too_short_for(pauses, measured);
+    let mut estimates = measured.clone();
     if !is_short && change == 0.0 {
         return estimates;
     }
-    let unmet_share = if is_short { most_bias_by_pauses(pauses, own) } else { 0.0 };
+    let unmet_share = if is_short { most_bias_by_pauses(pauses, measured) } else { 0.0 };
     estimates.bias = change + unmet_share;
     for mean in [&mut estimates.throughput, &mut estimates.tpot, &mut estimates.ttft] {
         *mean = mean.map(|mean: Mean| mean.widened(change + unmet_share));
@@ -71,14 +71,14 @@ pub fn widened(own: &Estimates, pauses: Pauses, change: f64) -> Estimates {
     let reason = if change > 0.0 { Reason::Changed } else { Reason::Pauses };
     // Near its capacity, a server's queue grows out of all proportion to a loss of speed.
     if let Some(sustained) = &mut estimates.sustained
-        && (change > 0.0 || sustained.verdict == Verdict::Yes || own.pauses.count > 0)
+        && (change > 0.0 || sustained.verdict == Verdict::Yes || measured.pauses.count > 0)
     {
         sustained.verdict = Verdict::Unknown(reason);
     }
     let sustained = estimates.sustained.map_or(Verdict::Yes, |sustained| sustained.verdict);
     if let Some(slo) = &mut estimates.slo {
         let [observed_pause, possible_pause] =
-            if is_short { [own.pauses.longest_s, pauses.longest_s] } else { [0.0; 2] };
+            if is_short { [measured.pauses.longest_s, pauses.longest_s] } else { [0.0; 2] };
         for report in &mut slo.objectives {
             widen_limit(report, change, observed_pause, possible_pause, reason);
             report.met = if sustained == Verdict::Unknown(Reason::Changed) {
@@ -94,9 +94,9 @@ pub fn widened(own: &Estimates, pauses: Pauses, change: f64) -> Estimates {
 
 /// The largest bias that pauses can cause, as a logarithm. A short cell's steady window may contain none of
 /// the cell's own pauses, or all of them.
-fn most_bias_by_pauses(pauses: Pauses, own: &Estimates) -> f64 {
-    let window = own.steady.as_ref().map_or(0.0, |steady| steady.duration_s);
-    let most_in_window = ratio(own.pauses.total_s, window).unwrap_or(0.0);
+fn most_bias_by_pauses(pauses: Pauses, measured: &Estimates) -> f64 {
+    let window = measured.steady.as_ref().map_or(0.0, |steady| steady.duration_s);
+    let most_in_window = ratio(measured.pauses.total_s, window).unwrap_or(0.0);
     let in_the_long_run = -(-pauses.share()).ln_1p();
     in_the_long_run.max(most_in_window - in_the_long_run)
 }
@@ -153,9 +153,9 @@ pub fn conclude(cell: &mut CellResult) {
         Validity::Refused | Validity::Valid => {}
     }
     for (name, group) in &mut cell.categories {
-        let all = cell.verdicts.slo.iter().flat_map(|slo| &slo.objectives);
-        let own = all.filter(|report| report.objective.category.as_ref() == Some(name));
-        group.slo = ClassSlo::new(own.cloned().collect());
+        let reports = cell.verdicts.slo.iter().flat_map(|slo| &slo.objectives);
+        let in_category = reports.filter(|report| report.objective.category.as_ref() == Some(name));
+        group.slo = ClassSlo::new(in_category.cloned().collect());
     }
     warning::renew_for_verdicts(cell);
 }

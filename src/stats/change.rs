@@ -11,6 +11,7 @@ pub enum Shape {
     Trend,
 }
 
+/// A change of speed within a series.
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
     pub shape: Shape,

@@ -119,7 +119,7 @@ impl Mean {
 
     /// The sum of two independent means.
     pub fn plus(self, other: Self) -> Self {
-        let error = self.error.zip(other.error).map(|(ours, theirs)| ours.plus(theirs));
+        let error = self.error.zip(other.error).map(|(a, b)| a.plus(b));
         Self { value: self.value + other.value, error }
     }
 
@@ -179,9 +179,9 @@ impl Variance {
     }
 }
 
-/// Splits the items into at most `most` consecutive blocks of nearly equal size.
-pub fn blocks<T>(items: &[T], most: usize) -> impl ExactSizeIterator<Item = &[T]> {
-    let count = items.len().min(most);
+/// Splits the items into at most `max_blocks` consecutive blocks of nearly equal size.
+pub fn blocks<T>(items: &[T], max_blocks: usize) -> impl ExactSizeIterator<Item = &[T]> {
+    let count = items.len().min(max_blocks);
     let edge = move |block: usize| block * items.len() / count;
     (0..count).map(move |block| &items[edge(block)..edge(block + 1)])
 }

@@ -28,9 +28,11 @@ pub fn cache_hits(cell: &CellResult) -> Option<Warning> {
 
 pub fn cache_misses(cell: &CellResult) -> Option<Warning> {
     let Some(expected) = share_meant_to_be_cached(cell) else { return short_of_the_ideal(cell) };
-    let Some(found) = cell.figures.cache_hit_rate else { return Some(Warning::CacheNotReported) };
-    let least = if cell.settings.work.depth > 0 { MIN_FOUND_AT_DEPTH } else { MIN_FOUND };
-    (found < least * expected).then_some(Warning::PrefixNotCached { expected, hit_rate: found })
+    let Some(hit_rate) = cell.figures.cache_hit_rate else {
+        return Some(Warning::CacheNotReported);
+    };
+    let min_share = if cell.settings.work.depth > 0 { MIN_FOUND_AT_DEPTH } else { MIN_FOUND };
+    (hit_rate < min_share * expected).then_some(Warning::PrefixNotCached { expected, hit_rate })
 }
 
 fn short_of_the_ideal(cell: &CellResult) -> Option<Warning> {
