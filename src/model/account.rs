@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The load engine's own measurements of a finished cell, such as its duration and its CPU time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Account {

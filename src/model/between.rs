@@ -10,6 +10,7 @@ pub const MAX_TURNS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Between<T> {
+    /// `least` and `most` are the minimum and the maximum. They are equal if the value is fixed.
     pub least: T,
     pub most: T,
 }

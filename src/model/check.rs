@@ -32,6 +32,7 @@ pub struct Check {
     pub likely_cause: Option<String>,
 }
 
+/// The measurements of the trial request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trial {

@@ -163,10 +163,10 @@ impl Dimensions {
     }
 
     fn add_class(&mut self, class: &Class) {
-        let mut own = Self::default();
-        own.add(Aspect::Work(OfWork::Other), "weight", class.weight);
-        own.add_work(&class.work);
-        for Dimension { name, value, .. } in own.0 {
+        let mut class_dimensions = Self::default();
+        class_dimensions.add(Aspect::Work(OfWork::Other), "weight", class.weight);
+        class_dimensions.add_work(&class.work);
+        for Dimension { name, value, .. } in class_dimensions.0 {
             self.add(Aspect::Work(OfWork::Other), &format!("{}.{name}", class.name), value);
         }
     }
@@ -259,15 +259,15 @@ impl fmt::Display for Difference {
 /// Shortens two commands by removing the words that both start with and end with. A flag stays with its
 /// value.
 fn changed_words(before: &str, after: &str) -> [String; 2] {
-    let [ours, theirs] = [before, after].map(|command| command.split(' ').collect_vec());
-    let mut start = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
-    let from_the_end = ours[start..].iter().rev().zip(theirs[start..].iter().rev());
+    let [old_words, new_words] = [before, after].map(|command| command.split(' ').collect_vec());
+    let mut start = old_words.iter().zip(&new_words).take_while(|(a, b)| a == b).count();
+    let from_the_end = old_words[start..].iter().rev().zip(new_words[start..].iter().rev());
     let end = from_the_end.take_while(|(a, b)| a == b).count();
     let is_a_value = |words: &[&str]| words.get(start).is_some_and(|word| !word.starts_with('-'));
-    if start > 0 && is_a_value(&ours) && is_a_value(&theirs) {
+    if start > 0 && is_a_value(&old_words) && is_a_value(&new_words) {
         start -= 1;
     }
-    [ours, theirs].map(|words| {
+    [old_words, new_words].map(|words| {
         let changed = words[start..words.len() - end].iter().copied();
         let [opening, closing] = [start, end].map(|left_out| (left_out > 0).then_some("…"));
         opening

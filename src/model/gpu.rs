@@ -7,6 +7,7 @@ pub const GB: f64 = 1e9;
 /// The value of `Inventory::source` for readings from a DCGM exporter.
 pub const DCGM: &str = "dcgm";
 
+/// The monitored GPUs, their driver, and the source of their readings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inventory {
@@ -43,6 +44,7 @@ pub struct Device {
 #[serde(default)]
 pub struct GpuReading {
     pub index: u32,
+    /// The time in which the GPU was busy, in percent (0 to 100).
     pub utilization: Option<f64>,
     pub memory_used_gb: Option<f64>,
     pub power_w: Option<f64>,

@@ -169,21 +169,21 @@ pub fn tokens(text: &str) -> Result<u32, String> {
     tokens_up_to(text, MAX_TOKENS)
 }
 
-/// Parses a number of tokens like [`tokens`], with the maximum `most`. `most` must be a multiple of
+/// Parses a number of tokens like [`tokens`], with the maximum `max_tokens`. `max_tokens` must be a multiple of
 /// 1,048,576.
-pub fn tokens_up_to(text: &str, most: u32) -> Result<u32, String> {
+pub fn tokens_up_to(text: &str, max_tokens: u32) -> Result<u32, String> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, scale) = split_scale(&lower);
     let count = number.parse::<f64>().map_or(0.0, |number| number * scale);
     // Much of the world writes 8.000 for eight thousand.
     let has_bare_point = lower.contains('.') && !lower.contains(['k', 'm', 'e']);
     let may_have_a_separator = has_bare_point || is_group_of_thousands(number);
-    let is_in_range = (1.0..=most.into()).contains(&count);
+    let is_in_range = (1.0..=max_tokens.into()).contains(&count);
     if may_have_a_separator || count.fract() != 0.0 || !is_in_range {
         return Err(format!(
             "write a whole number of tokens from 1 to {}m, such as 512, 2k or 1.5k, with no \
              thousands separator",
-            most >> 20
+            max_tokens >> 20
         ));
     }
     Ok(count as u32)

@@ -146,9 +146,9 @@ impl CheckLoad {
     }
 
     /// Raises the minimum number of probes, so that the check can detect a fault as rare as the fault in
-    /// `found`. The check waits for these probes even after `seconds`.
-    pub fn looking_for(self, found: &OutputCheck) -> Self {
-        let share = f64::from(found.corrupt) / f64::from(found.probes);
+    /// `corrupt_check`. The check waits for these probes even after `seconds`.
+    pub fn looking_for(self, corrupt_check: &OutputCheck) -> Self {
+        let share = f64::from(corrupt_check.corrupt) / f64::from(corrupt_check.probes);
         let needed = (f64::from(THOROUGH_PROBES) * CORRUPT_SHARE / share).ceil() as u32;
         Self { fewest_probes: needed.clamp(self.fewest_probes, self.probes), ..self }
     }
@@ -193,9 +193,9 @@ impl CheckLoad {
             entries.push(Entry::Question((self.probes as usize + question) % self.questions()));
         }
         // A whole batch of the level's long prompts would only delay the last probes.
-        let later = (0..)
+        let after_the_probes = (0..)
             .map(move |index| if index % every == 0 { Entry::Background } else { Entry::Filler });
-        entries.into_iter().chain(later)
+        entries.into_iter().chain(after_the_probes)
     }
 
     /// The approximate number of decoding steps for the probes, and for the prompts and their references.

@@ -40,6 +40,7 @@ pub struct GreedyReply {
     pub input_tokens: Option<u32>,
 }
 
+/// A greedy reply with its tokens' log-probabilities, which show whether a divergence is a near-tie.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reference {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// What a server reports about itself: its kind, version, models and limits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Identity {

@@ -50,8 +50,8 @@ pub fn number(value: f64) -> String {
 }
 
 /// Formats two numbers as a range, the smaller first. If both format the same, the result is one number.
-pub fn range(one: f64, other: f64) -> String {
-    [one.min(other), one.max(other)].map(number).iter().dedup().join("–")
+pub fn range(first: f64, second: f64) -> String {
+    [first.min(second), first.max(second)].map(number).iter().dedup().join("–")
 }
 
 /// A price, to three significant digits however small it is.
@@ -63,12 +63,12 @@ pub fn money(value: f64) -> String {
     format!("{value:.*}", decimals as usize)
 }
 
-pub fn range_of_money(one: f64, other: f64) -> String {
-    [one.min(other), one.max(other)].map(money).iter().dedup().join("–")
+pub fn range_of_money(first: f64, second: f64) -> String {
+    [first.min(second), first.max(second)].map(money).iter().dedup().join("–")
 }
 
-pub fn range_of_counts(one: u64, other: u64) -> String {
-    [one.min(other), one.max(other)].map(count).iter().dedup().join("–")
+pub fn range_of_counts(first: u64, second: u64) -> String {
+    [first.min(second), first.max(second)].map(count).iter().dedup().join("–")
 }
 
 pub fn percent(share: f64) -> String {

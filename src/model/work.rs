@@ -9,6 +9,7 @@ use super::load::{Load, Pacing};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// The workload settings of a cell: what its requests ask for. `Load` says when they are sent.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Work {
     pub model: Option<String>,

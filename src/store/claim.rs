@@ -50,15 +50,15 @@ impl Folder {
 
     /// Claims a shard's own folder. It is inside a folder that all the shards may share.
     pub fn for_shard(given: Option<&Path>, shard: Shard, start: Timestamp) -> Result<Self> {
-        let common = given.map_or_else(|| default_path(start).into(), Path::to_owned);
-        let own = common.join(shard.folder_name());
+        let shared_folder = given.map_or_else(|| default_path(start).into(), Path::to_owned);
+        let shard_folder = shared_folder.join(shard.folder_name());
         require!(
-            !holds_run(&common) && !holds_run(&own),
+            !holds_run(&shared_folder) && !holds_run(&shard_folder),
             "{} already holds a run, and inferload never overwrites results; choose another \
              folder with --out",
-            common.display()
+            shared_folder.display()
         );
-        Self::create(Some(&own))
+        Self::create(Some(&shard_folder))
     }
 
     /// Claims a folder for results that are generated from other folders. It may hold earlier results of that

@@ -189,17 +189,17 @@ impl ShardFolder {
 
     /// Fails unless `other` is a different shard of the same run.
     fn check_against(&self, other: &Self) -> Result<()> {
-        let ours = self.folder.path.display();
-        let theirs = other.folder.path.display();
+        let path = self.folder.path.display();
+        let other_path = other.folder.path.display();
         if let Some(what) = self.difference(other) {
             return Err(usage!(
-                "{ours} and {theirs} are not shards of one run: they differ in {what}; run every \
-                 shard with the same command, files and version"
+                "{path} and {other_path} are not shards of one run: they differ in {what}; run \
+                 every shard with the same command, files and version"
             ));
         }
         require!(
             self.index() != other.index(),
-            "{ours} and {theirs} are the same shard; remove one of them"
+            "{path} and {other_path} are the same shard; remove one of them"
         );
         Ok(())
     }
@@ -213,19 +213,19 @@ impl ShardFolder {
             return Some(what);
         }
         let mut cells = self.cells.iter().sorted_by_key(|&(id, _)| id);
-        cells.find_map(|(id, ours)| agreement::difference_of_cells(ours, other.cells.get(id)?))
+        cells.find_map(|(id, cell)| agreement::difference_of_cells(cell, other.cells.get(id)?))
     }
 
     fn check_records(&self) -> Result<()> {
         for cell in self.cells.values().filter(|cell| cell.account.is_some()) {
             let path = self.folder.requests_path(&cell.id);
-            let mut found = 0;
-            lines::read(&path, |_: Record| found += 1)?;
+            let mut records_read = 0;
+            lines::read(&path, |_: Record| records_read += 1)?;
             let samples = self.folder.samples_path(&cell.id);
             require!(samples.exists(), "{} is missing; copy it again", samples.display());
             require!(
-                found == cell.records,
-                "{} has {found} records, but its shard wrote {}; copy it again",
+                records_read == cell.records,
+                "{} has {records_read} records, but its shard wrote {}; copy it again",
                 path.display(),
                 cell.records
             );
@@ -286,10 +286,10 @@ fn outcome(cells: &[&CellFile]) -> (CellStatus, Option<Failure>) {
 fn peak(mut changes: Vec<InFlightChange>) -> u64 {
     changes.sort_unstable();
     let mut in_flight: i64 = 0;
-    let mut most = 0;
+    let mut max_in_flight = 0;
     for change in changes {
         in_flight += i64::from(change.by);
-        most = most.max(in_flight);
+        max_in_flight = max_in_flight.max(in_flight);
     }
-    most as u64
+    max_in_flight as u64
 }

@@ -61,16 +61,16 @@ impl Record {
         if events < MIN_EVENTS || wait_us < events as u64 * SHORTEST_STEP_US {
             return false;
         }
-        let mut together = 0usize;
-        let mut together_us = 0;
+        let mut short_gaps = 0usize;
+        let mut short_gaps_us = 0;
         for gap in self.gaps_us().filter(|&gap| gap < SHORTEST_STEP_US) {
-            together += 1;
-            together_us += gap;
+            short_gaps += 1;
+            short_gaps_us += gap;
         }
-        if together_us * WAIT_OVER_ARRIVAL >= wait_us {
+        if short_gaps_us * WAIT_OVER_ARRIVAL >= wait_us {
             return false;
         }
-        let arrivals = events - together.saturating_sub(self.reads.late as usize);
+        let arrivals = events - short_gaps.saturating_sub(self.reads.late as usize);
         // No server pauses in the middle of an event, whatever the size of its bursts.
         let mostly_paused_in_an_event = self.reads.block_ends as usize * 2 >= arrivals;
         if mostly_paused_in_an_event {

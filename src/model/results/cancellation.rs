@@ -13,6 +13,7 @@ pub struct Cancellation {
     pub evidence: Option<Evidence>,
 }
 
+/// The source that shows whether the server stopped work on cancelled requests.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(tag = "source", rename_all = "snake_case")]
 pub enum Evidence {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+/// A cell as a time series, and its first requests.
 #[derive(Clone, Default)]
 pub struct Detail {
     pub series: Vec<Bin>,
@@ -41,7 +42,9 @@ pub struct Bin {
     pub failed: u64,
     pub running: Option<f64>,
     pub waiting: Option<f64>,
+    /// The share of the KV cache in use, from 0 to 1.
     pub kv_usage: Option<f64>,
+    /// The mean over the GPUs, in percent (0 to 100).
     pub gpu_utilization: Option<f64>,
     pub power_w: Option<f64>,
 }

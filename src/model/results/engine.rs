@@ -64,8 +64,8 @@ pub struct EngineReport {
 impl EngineReport {
     /// Whether the server generated tokens for another client.
     pub fn served_others(&self) -> bool {
-        let most = self.client_output_limit * MAX_OUTPUT_OVER_CLIENT + self.rounding;
-        self.output_tokens.is_some_and(|server_tokens| server_tokens > most)
+        let max_expected = self.client_output_limit * MAX_OUTPUT_OVER_CLIENT + self.rounding;
+        self.output_tokens.is_some_and(|server_tokens| server_tokens > max_expected)
     }
 
     /// Whether the KV cache was full. With long contexts, one more request does not fit long before the usage

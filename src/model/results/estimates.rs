@@ -42,6 +42,7 @@ pub struct Estimates {
     pub bias: f64,
 }
 
+/// Whether the server can keep up with the offered load in the long run.
 #[derive(Clone, Copy)]
 pub struct Sustained {
     pub verdict: Verdict,
@@ -49,6 +50,7 @@ pub struct Sustained {
     pub is_likely: bool,
 }
 
+/// A change of the server's speed during a cell.
 #[derive(Clone)]
 pub struct Drift {
     pub change: Change,

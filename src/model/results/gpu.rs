@@ -35,6 +35,7 @@ pub struct GpuReport {
 pub struct DeviceReport {
     #[serde(flatten)]
     pub device: Device,
+    /// The time in which the GPU was busy, in percent (0 to 100).
     pub utilization: Option<Gauge>,
     pub memory_used_gb: Option<Gauge>,
     pub power_w: Option<Gauge>,

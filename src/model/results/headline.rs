@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+/// The period that a rate is measured over: the steady state, the whole cell, or a mix of both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+/// A load level, as a concurrency or a request rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Point {
     pub concurrency: Option<u32>,

@@ -8,17 +8,17 @@ use serde_json::{Value, json};
 type Named = [(&'static str, Value); 4];
 
 /// Names the first difference between two shards' runs. None if they agree.
-pub fn difference_of_runs(ours: &RunFile, theirs: &RunFile) -> Option<&'static str> {
-    first_unequal(of_run(ours), of_run(theirs))
+pub fn difference_of_runs(first: &RunFile, second: &RunFile) -> Option<&'static str> {
+    first_unequal(of_run(first), of_run(second))
 }
 
 /// Names the first difference between two shards' parts of one cell. A part that never started is not
 /// compared.
-pub fn difference_of_cells(ours: &CellFile, theirs: &CellFile) -> Option<&'static str> {
-    if ours.started_at.is_none() || theirs.started_at.is_none() {
+pub fn difference_of_cells(first: &CellFile, second: &CellFile) -> Option<&'static str> {
+    if first.started_at.is_none() || second.started_at.is_none() {
         return None;
     }
-    first_unequal(of_cell(ours), of_cell(theirs))
+    first_unequal(of_cell(first), of_cell(second))
 }
 
 fn of_run(run: &RunFile) -> Named {
@@ -44,9 +44,9 @@ fn of_cell(cell: &CellFile) -> Named {
     ]
 }
 
-fn first_unequal(ours: Named, theirs: Named) -> Option<&'static str> {
-    for ((name, ours), (_, theirs)) in ours.into_iter().zip(theirs) {
-        if ours != theirs {
+fn first_unequal(first: Named, second: Named) -> Option<&'static str> {
+    for ((name, value), (_, other_value)) in first.into_iter().zip(second) {
+        if value != other_value {
             return Some(name);
         }
     }
