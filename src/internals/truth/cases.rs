@@ -229,7 +229,7 @@ fn a_cell_with_a_cool_down_reports_the_throughput_of_all_streams() {
 
 #[test]
 fn a_smaller_margin_of_error_takes_longer_and_a_duration_still_ends_the_cell() {
-    let server = model("--step 10ms --prefill 100us", 50).spread(0.6);
+    let server = model("--step 10ms --prefill 100us", 50).with_length_spread(0.6);
     let reach = |flags: &str| {
         let ran = run(&server, "run", &format!("-c 8 {flags}"));
         let warns = warns(&ran.results()["cells"][0], "imprecise");

@@ -13,6 +13,7 @@ const SHARE_TOLERANCE: f64 = 0.03;
 /// With at most this many streams, it is right not to name decoding as the bottleneck.
 const FEW_STREAMS: u64 = 3;
 
+/// How inferload explained a cell's time, compared with the ground truth.
 pub struct Explained {
     /// The server, the flags, the true breakdown and the reported breakdown.
     pub text: String,

@@ -74,7 +74,7 @@ impl Drafter {
             input_tokens: between(random, 128.0, 4096.0) as u32,
             output_tokens: output_tokens as u32,
             speed_noise: 0.005,
-            ..Model::like_a_gpu(seed).spread(0.0)
+            ..Model::like_a_gpu(seed).with_length_spread(0.0)
         };
         let engine = &mut model.engine;
         let step = engine.step.0 as f64;

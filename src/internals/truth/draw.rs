@@ -3,8 +3,8 @@
 use crate::random::Random;
 
 /// Draws a number from a log-uniform distribution.
-pub fn between(random: &mut Random, least: f64, most: f64) -> f64 {
-    least * (most / least).powf(random.unit())
+pub fn between(random: &mut Random, min: f64, max: f64) -> f64 {
+    min * (max / min).powf(random.unit())
 }
 
 pub fn chance(random: &mut Random, share: f64) -> bool {

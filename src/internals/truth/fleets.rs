@@ -18,6 +18,7 @@ const REQUESTS_OF_A_GPU: u64 = 8000;
 
 const PERCENTILE: f64 = 90.0;
 
+/// How the run chooses its load levels.
 #[derive(Clone, Copy)]
 pub enum Levels {
     /// `-c auto`.
@@ -26,6 +27,7 @@ pub enum Levels {
     Doubling,
 }
 
+/// The grade of the advised number of servers, for one simulated server.
 #[derive(Debug)]
 pub struct Fleet {
     /// Whether all requests have the same length. Such requests keep their relative timing forever.

@@ -12,6 +12,7 @@ use std::collections::BinaryHeap;
 /// On a server that pauses, a long run lasts a whole number of pause periods, and at least this many.
 const MIN_PERIODS: u64 = 8;
 
+/// The load that a simulated server receives in a long run.
 #[derive(Clone, Copy)]
 pub enum Offer {
     /// This many concurrent jobs, which begin at different points of their replies and pauses.

@@ -50,6 +50,7 @@ pub const QUESTIONS: [(&str, Question); 8] = [
     ("gate", questions::gate),
 ];
 
+/// The totals of many trials.
 #[derive(Debug, Default)]
 pub struct Score {
     pub answers: usize,

@@ -27,6 +27,7 @@ pub struct Outage {
     pub request: u64,
 }
 
+/// A simulated server and its workload. This is not a language model.
 #[derive(Clone)]
 pub struct Model {
     pub seed: u64,
@@ -76,7 +77,7 @@ impl Model {
         let output_tokens = between(random, output_tokens.start, output_tokens.end) as u32;
         let spread = *random.pick(&[0.0, 0.0, 0.0, 0.3, 0.6]);
         Self { seed, speed_noise: 0.005, ..Self::plain(engine, input_tokens, output_tokens) }
-            .spread(spread)
+            .with_length_spread(spread)
     }
 
     /// A workload of single requests with these forced lengths.
@@ -97,7 +98,7 @@ impl Model {
     }
 
     /// Sets the spread of both the prompt length and the reply length.
-    pub fn spread(self, spread: f64) -> Self {
+    pub fn with_length_spread(self, spread: f64) -> Self {
         Self { spread, reply_spread: spread, ..self }
     }
 

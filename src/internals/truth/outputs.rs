@@ -15,6 +15,7 @@ const LEVELS: [u32; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
 /// The range of the share of replies that a fault affects. A rare fault uses the lower end.
 const SHARES: (f64, f64) = (0.05, 0.5);
 
+/// The kind of simulated server to test: how its model answers probes, and which fault it has.
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
     pub skill: Skill,
@@ -24,12 +25,15 @@ pub struct Kind {
     pub is_rare: bool,
 }
 
-/// The number of levels with each true state and each verdict.
+/// The check's score: the number of load levels with each true state and each verdict.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Marks {
+    /// The levels that are really corrupt.
     pub corrupt: u32,
+    /// The corrupt levels that the check reported as corrupt.
     pub found: u32,
     pub healthy: u32,
+    /// The healthy levels that the check reported as corrupt.
     pub false_alarms: u32,
     pub inconclusive: u32,
 }
@@ -47,29 +51,36 @@ impl std::iter::Sum for Marks {
 }
 
 fn server(seed: u64) -> Model {
-    Model { input_tokens: 2048, output_tokens: 512, ..Model::like_a_gpu(seed).spread(0.0) }
+    Model {
+        input_tokens: 2048,
+        output_tokens: 512,
+        ..Model::like_a_gpu(seed).with_length_spread(0.0)
+    }
 }
 
-fn flags(most: u32) -> String {
+fn flags(max_concurrency: u32) -> String {
     format!(
         "--input-tokens 2k --output-tokens 512 -c {}",
-        LEVELS.iter().filter(|&&streams| streams <= most).join(",")
+        LEVELS.iter().filter(|&&streams| streams <= max_concurrency).join(",")
     )
 }
 
-/// Sweeps the levels up to concurrency `most`. A fault can start at any level except the first.
-pub fn check(seed: u64, kind: Kind, most: u32) -> Marks {
+/// Sweeps the levels up to concurrency `max_concurrency`. A fault can start at any level except the first.
+pub fn check(seed: u64, kind: Kind, max_concurrency: u32) -> Marks {
     let random = &mut Random::new(seed, "corruption", 0);
-    let levels = LEVELS.iter().take_while(|&&streams| streams <= most).count();
+    let levels = LEVELS.iter().take_while(|&&streams| streams <= max_concurrency).count();
     let corruption = kind.fault.map(|fault| Corruption {
         fault,
         share: if kind.is_rare { SHARES.0 } else { between(random, SHARES.0, SHARES.1) },
         above: *random.pick(&LEVELS[..levels - 1]),
     });
     let writer = Writer { skill: kind.skill, gives_logprobs: kind.gives_logprobs, corruption };
-    let results =
-        run(&Model { writer, ..server(seed) }, "run", &format!("{} --check-outputs", flags(most)))
-            .results();
+    let results = run(
+        &Model { writer, ..server(seed) },
+        "run",
+        &format!("{} --check-outputs", flags(max_concurrency)),
+    )
+    .results();
     let mark = |(index, streams): (usize, &u32)| {
         let is_corrupt = corruption.is_some_and(|corruption| *streams > corruption.above);
         let is_called_corrupt = results["curves"][0]["levels"][index]["corrupt"] == true;
@@ -86,7 +97,8 @@ pub fn check(seed: u64, kind: Kind, most: u32) -> Marks {
 }
 
 /// The duration of a sweep without the check and with the check, in virtual seconds.
-pub fn seconds(seed: u64, most: u32) -> [f64; 2] {
-    ["", "--check-outputs"]
-        .map(|check| run(&server(seed), "run", &format!("{} {check}", flags(most))).seconds)
+pub fn seconds(seed: u64, max_concurrency: u32) -> [f64; 2] {
+    ["", "--check-outputs"].map(|check| {
+        run(&server(seed), "run", &format!("{} {check}", flags(max_concurrency))).seconds
+    })
 }

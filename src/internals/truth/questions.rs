@@ -130,15 +130,17 @@ pub fn sweet_spot(server: &Server, flags: Flags) -> Trial {
         rates[..index].iter().all(|&rate| rate <= (SWEET_SPOT + BOUNDARY_TOLERANCE) * best)
     };
     let curve = &ran.results()["curves"][0];
-    let found = levels.iter().position(|&streams| curve["sweet_spot"]["concurrency"] == streams);
-    let mark = match found {
+    let reported_index =
+        levels.iter().position(|&streams| curve["sweet_spot"]["concurrency"] == streams);
+    let mark = match reported_index {
         _ if warns(curve, "still_rising") && !is_least(levels.len() - 1) => Mark::Wrong,
         _ if warns(curve, "still_rising") => {
             mark_still_rising(server, truth, levels[levels.len() - 1])
         }
-        Some(found) => {
-            right_if(is_least(found) && rates[found] >= (SWEET_SPOT - BOUNDARY_TOLERANCE) * best)
-        }
+        Some(reported_index) => right_if(
+            is_least(reported_index)
+                && rates[reported_index] >= (SWEET_SPOT - BOUNDARY_TOLERANCE) * best,
+        ),
         None => Mark::Inconclusive,
     };
     Trial::new(words, &ran, server, mark).noting(format!("{rates:.0?}"))
@@ -151,9 +153,11 @@ pub fn auto_concurrency(server: &Server, flags: Flags) -> Trial {
     let ran = virtual_run::run(&model, "run", &words);
     let truth = server.truth_for(ran.seconds, flags);
     let curve = &ran.results()["curves"][0];
-    let found =
+    let reported_streams =
         curve["sweet_spot"]["concurrency"].as_u64().filter(|_| !warns(curve, "still_rising"));
-    let Some(found) = found else { return Trial::new(words, &ran, server, Mark::Inconclusive) };
+    let Some(reported_streams) = reported_streams else {
+        return Trial::new(words, &ran, server, Mark::Inconclusive);
+    };
 
     // Throughput peaks in one of three places: with a queue, with exactly all slots full, or just below
     // a jump in the step time.
@@ -165,8 +169,8 @@ pub fn auto_concurrency(server: &Server, flags: Flags) -> Trial {
     let best = peaks
         .map(|streams| throughput(truth, streams.min(model.max_in_flight())))
         .fold(0.0, f64::max);
-    let lower = (found as f64 / SEARCH_STEP).ceil() as u32 - 1;
-    let share = throughput(truth, found as u32) / best;
+    let lower = (reported_streams as f64 / SEARCH_STEP).ceil() as u32 - 1;
+    let share = throughput(truth, reported_streams as u32) / best;
     let share_of_lower = if lower == 0 { 0.0 } else { throughput(truth, lower) / best };
     let mark = right_if(
         share >= SWEET_SPOT - BOUNDARY_TOLERANCE
@@ -188,10 +192,11 @@ pub fn auto_rate(server: &Server, flags: Flags) -> Trial {
     let words = format!("--rate auto {arrival} {}", flags.words(random, server));
     let ran = virtual_run::run(&model, "run", &words);
     let capacity = server.truth_for(ran.seconds, flags).capacity(offer);
-    let found = ran.results()["curves"][0]["highest_within_slo"]["rate"].as_f64();
+    let reported_rate = ran.results()["curves"][0]["highest_within_slo"]["rate"].as_f64();
     let right = capacity * (1.0 - BOUNDARY_TOLERANCE) / WIDEST_BRACKET
         ..capacity * (1.0 + BOUNDARY_TOLERANCE);
-    let mark = found.map_or(Mark::Inconclusive, |found| right_if(right.contains(&found)));
+    let mark = reported_rate
+        .map_or(Mark::Inconclusive, |reported_rate| right_if(right.contains(&reported_rate)));
     Trial::new(words, &ran, server, mark).noting(format!("{capacity:.3}"))
 }
 
@@ -201,7 +206,7 @@ pub fn auto_within_slo(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "auto within an SLO", 0);
     let model = server.model.clone().with_outages(5);
     let is_closed = chance(random, 0.5);
-    let (search, field, most) = if is_closed {
+    let (search, field, max_load) = if is_closed {
         ("-c auto", "concurrency", f64::from(model.max_in_flight().min(model.saturating_streams())))
     } else {
         ("--rate auto", "rate", server.last.capacity(Offer::Poisson))
@@ -220,7 +225,7 @@ pub fn auto_within_slo(server: &Server, flags: Flags) -> Trial {
         if is_failure { f64::INFINITY } else { truth.under(offer).percentile(metric, percentile) }
     };
     let limit = LIMIT_HEADROOM
-        * latency_at(&server.last, between(random, 0.3, 0.85) * most).min(LONGEST_LATENCY_S);
+        * latency_at(&server.last, between(random, 0.3, 0.85) * max_load).min(LONGEST_LATENCY_S);
     let words = format!("{search} --slo {name}.p{percentile}={limit:.6}s {words}");
     let ran = virtual_run::run(&model, "run", &words);
     let truth = server.truth_for(ran.seconds, flags);
@@ -287,10 +292,10 @@ pub fn slot_limit(server: &Server, flags: Flags) -> Trial {
     let streams = ((slots * between(random, 0.3, 4.0)).ceil() as u32).min(model.max_in_flight());
     let words = format!("-c {streams} {}", flags.words(random, server));
     let ran = virtual_run::run(&model, "run", &words);
-    let (mean, most) = server.last.saturated.streams;
-    let is_set_by_slots = model.engine.replicas == 1 && most == u64::from(model.slots());
-    let least = if is_set_by_slots { slots } else { mean };
-    let right = least * (1.0 - BOUNDARY_TOLERANCE)..=slots * (1.0 + BOUNDARY_TOLERANCE);
+    let (mean_streams, max_streams) = server.last.saturated.streams;
+    let is_set_by_slots = model.engine.replicas == 1 && max_streams == u64::from(model.slots());
+    let min_limit = if is_set_by_slots { slots } else { mean_streams };
+    let right = min_limit * (1.0 - BOUNDARY_TOLERANCE)..=slots * (1.0 + BOUNDARY_TOLERANCE);
     let shows_queueing =
         matches!(model.traffic, Traffic::Requests | Traffic::Mix) && is_set_by_slots;
     let mark = match ran.results()["cells"][0]["server"]["slot_limit"].as_f64() {

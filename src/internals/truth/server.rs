@@ -142,20 +142,20 @@ impl Truth {
 
     fn find_capacity(&self, offer: fn(f64) -> Offer) -> f64 {
         let turns = f64::from(self.model.traffic.turns());
-        let most = self.saturated.requests_per_s / turns;
+        let saturated_rate = self.saturated.requests_per_s / turns;
         let engine = &self.model.engine;
         if engine.queue_limit.is_none() && engine.jump.is_none() {
             // In an overload, the faster replicas would serve a higher rate than the slowest replica
             // sustains.
             if engine.replicas > 1 || turns > 1.0 {
-                return most;
+                return saturated_rate;
             }
             // With chunked prefill, the throughput of a full server depends a little on how its slots
             // were filled.
-            return self.under(offer(SLIGHT_OVERLOAD * most)).requests_per_s;
+            return self.under(offer(SLIGHT_OVERLOAD * saturated_rate)).requests_per_s;
         }
-        let mut low = most * LOWEST_SHARE;
-        let mut high = most * engine.jump.unwrap_or(1.0) * (1.0 + 2.0 * MAX_REJECTED);
+        let mut low = saturated_rate * LOWEST_SHARE;
+        let mut high = saturated_rate * engine.jump.unwrap_or(1.0) * (1.0 + 2.0 * MAX_REJECTED);
         while high > CAPACITY_TOLERANCE * low {
             let rate = (low * high).sqrt();
             let run = self.under(offer(rate));

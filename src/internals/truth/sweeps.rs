@@ -63,11 +63,13 @@ impl LevelErrors {
     }
 }
 
-/// Sweeps the levels up to concurrency `most`, with default flags.
-pub fn sweep(seed: u64, workload: &Workload, most: u32) -> Sweep {
+/// Sweeps the levels up to concurrency `max_concurrency`, with default flags.
+pub fn sweep(seed: u64, workload: &Workload, max_concurrency: u32) -> Sweep {
     let Workload { input_tokens, output_tokens, spread, .. } = *workload;
-    let model = Model { input_tokens, output_tokens, ..Model::like_a_gpu(seed).spread(spread) };
-    let levels: Vec<u32> = LEVELS.into_iter().filter(|&streams| streams <= most).collect();
+    let model =
+        Model { input_tokens, output_tokens, ..Model::like_a_gpu(seed).with_length_spread(spread) };
+    let levels: Vec<u32> =
+        LEVELS.into_iter().filter(|&streams| streams <= max_concurrency).collect();
     let ran = run(&model, "run", &format!("-c {}", levels.iter().join(",")));
     let results = ran.results();
     let mut sweep = Sweep {
@@ -89,8 +91,8 @@ pub fn sweep(seed: u64, workload: &Workload, most: u32) -> Sweep {
 }
 
 fn seconds_by_rule(model: &Model, streams: u32, truth: &LongRun) -> f64 {
-    let (fewest, most) = REQUESTS_BY_RULE;
-    let sampled = (SECONDS_BY_RULE * truth.requests_per_s).clamp(fewest, most);
+    let (min_requests, max_requests) = REQUESTS_BY_RULE;
+    let sampled = (SECONDS_BY_RULE * truth.requests_per_s).clamp(min_requests, max_requests);
     let requests = sampled.max(TURNOVERS_BY_RULE * f64::from(streams)).ceil();
     run(model, "by rule", &format!("-c {streams} -n {requests}")).seconds
 }

@@ -1,5 +1,6 @@
 //! One trial of the harness: its size, its flags, and the grade of its answer.
 
+/// The size of the simulated server in a trial.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Size {
     Full,
@@ -15,6 +16,7 @@ pub enum Flags {
     ShortTime,
 }
 
+/// The grade of inferload's answer, against the ground truth.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mark {
     Right,
@@ -22,6 +24,7 @@ pub enum Mark {
     Inconclusive,
 }
 
+/// One run of inferload against one simulated server, and the grade of its answer.
 pub struct Trial {
     /// The flags of the run. `text` is the output of the run.
     pub flags: String,

@@ -222,8 +222,8 @@ impl VirtualCell<'_> {
     /// pause.
     fn fill_session_slots(&mut self) {
         let Traffic::Agents(pause) = self.model.traffic else { return };
-        let most = self.cell.load.requests.unwrap_or(u64::MAX);
-        while self.free_slots > 0 && self.is_sending && self.sessions < most {
+        let max_sessions = self.cell.load.requests.unwrap_or(u64::MAX);
+        while self.free_slots > 0 && self.is_sending && self.sessions < max_sessions {
             let mut position = JobPosition { ticket: None, job: self.sessions, turn: 0 };
             let mut due = self.now;
             if self.now == 0 {

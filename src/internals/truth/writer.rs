@@ -19,6 +19,7 @@ const TIES_IN_OWN_TEXT: f64 = 0.02;
 const TIE_MARGIN: f64 = 0.2;
 const CERTAIN_MARGIN: f64 = 9.0;
 
+/// How well the simulated model copies the passage that a probe asks it to copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Skill {
     #[default]
@@ -29,6 +30,7 @@ pub enum Skill {
     WritesItsOwn,
 }
 
+/// The way in which a corrupt reply is wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Empty,
@@ -49,6 +51,7 @@ pub struct Corruption {
     pub above: u32,
 }
 
+/// Generates a simulated server's replies to probes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Writer {
     pub skill: Skill,

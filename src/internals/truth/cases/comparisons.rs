@@ -36,15 +36,16 @@ fn a_level_at_which_only_one_side_failed_is_a_result() {
 #[test]
 fn swapping_the_runs_inverts_every_interval() {
     let arm = |name, step| {
-        let server = model(&format!("--step {step} --prefill 50us --jitter 20%"), 40).spread(0.3);
+        let server = model(&format!("--step {step} --prefill 50us --jitter 20%"), 40)
+            .with_length_spread(0.3);
         run(&server, name, "-c 8").into_contender(name)
     };
     let (forward, _) = compare(&[arm("a", "10ms"), arm("b", "18ms")]);
     let (backward, _) = compare(&[arm("b", "18ms"), arm("a", "10ms")]);
     for figure in ["output_tokens_per_s", "ttft_ms", "tpot_ms", "e2e_ms"] {
         let end = |all: &Value, end| number(&all["cells"][0]["ratios"][figure]["ratio"][end]);
-        for (ours, theirs) in [("low", "high"), ("value", "value"), ("high", "low")] {
-            let product = end(&forward, ours) * end(&backward, theirs);
+        for (forward_key, backward_key) in [("low", "high"), ("value", "value"), ("high", "low")] {
+            let product = end(&forward, forward_key) * end(&backward, backward_key);
             assert!((product - 1.0).abs() < 1e-9, "{figure}: {product}");
         }
     }
@@ -52,10 +53,10 @@ fn swapping_the_runs_inverts_every_interval() {
 
 #[test]
 fn run_and_compare_report_the_same_ttft() {
-    let server = model("--step 10ms --prefill 50us", 40).spread(0.6);
-    let [ours, theirs] = ["a", "b"].map(|name| run(&server, name, "-c 8 -n 200"));
-    let median = number(&cell_values(&ours, "/ttft_ms/p50")[0]);
-    let (found, _) = compare(&[ours.into_contender("a"), theirs.into_contender("b")]);
+    let server = model("--step 10ms --prefill 50us", 40).with_length_spread(0.6);
+    let [first, second] = ["a", "b"].map(|name| run(&server, name, "-c 8 -n 200"));
+    let median = number(&cell_values(&first, "/ttft_ms/p50")[0]);
+    let (found, _) = compare(&[first.into_contender("a"), second.into_contender("b")]);
     assert!(
         (number(&found["cells"][0]["ratios"]["ttft_ms"]["baseline"]) / median - 1.0).abs() < 0.002
     );

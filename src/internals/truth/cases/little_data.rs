@@ -11,7 +11,7 @@ use serde_json::Value;
 
 #[test]
 fn a_listed_level_is_measured_in_full_even_if_it_misses_the_slo() {
-    let server = model("--step 10ms --step-per-request 500us", 20).spread(0.3);
+    let server = model("--step 10ms --step-per-request 500us", 20).with_length_spread(0.3);
     let ran = run(&server, "run", "-c 1,8,32,128 --slo tpot.p90=18ms");
     assert_eq!(cell_values(&ran, "/slo/met"), [true, true, false, false]);
     assert!(numbers(cell_values(&ran, "/precision")).iter().all(|&margin| margin <= 0.03));
