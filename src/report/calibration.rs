@@ -1,4 +1,4 @@
-//! A calibration as a table and its answer.
+//! Shows a calibration as a table and a result.
 
 use super::table::Need::{Essential, Spare};
 use super::table::Table;
@@ -24,9 +24,9 @@ fn table(stages: &[Stage]) -> Table {
     let mut table = Table::default();
     table.figures("load", Essential, column(load));
     table.figures("events/s", Essential, column(|stage| stage.events_per_s.map(number)));
-    table.figures("TTFT error", Essential, column(|stage| pair(stage.ttft_error_ms)));
-    table.figures("gap error", Essential, column(|stage| pair(stage.gap_error_ms)));
-    table.figures("send lag", Essential, column(|stage| pair(stage.send_lag_ms)));
+    table.figures("TTFT error", Essential, column(|stage| p50_and_p99(stage.ttft_error_ms)));
+    table.figures("gap error", Essential, column(|stage| p50_and_p99(stage.gap_error_ms)));
+    table.figures("send lag", Essential, column(|stage| p50_and_p99(stage.send_lag_ms)));
     table.figures("CPU", Spare(1), column(|stage| stage.busiest_thread_share.map(percent)));
     table.words(
         "",
@@ -43,6 +43,6 @@ fn load(stage: &Stage) -> Option<String> {
     }
 }
 
-fn pair(times_ms: Option<Distribution>) -> Option<String> {
+fn p50_and_p99(times_ms: Option<Distribution>) -> Option<String> {
     times_ms.map(|times| format!("{} / {}", micros(times.p50), micros(times.p99)))
 }

@@ -1,4 +1,4 @@
-//! What the page and the workbook are made from.
+//! The inputs that the HTML page and the workbook share.
 
 use super::name::Name;
 use super::summary::{Rows, Summary};

@@ -6,7 +6,7 @@ use crate::model::results::cell::CellResult;
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The run's own, and then every value that its cells had.
+/// The properties of the run, and then each set-up property with all the values that it had in the cells.
 pub fn of(run: &RunFile, cells: &[CellResult]) -> Vec<(String, String)> {
     let host = &run.host;
     let client = format!("{}, {}, {} cores", host.name, host.system, host.cores);
@@ -17,8 +17,8 @@ pub fn of(run: &RunFile, cells: &[CellResult]) -> Vec<(String, String)> {
         ("client host".to_owned(), client),
     ];
     for (name, values) in values_by_name(run, cells) {
-        let joint = if name == "command" { "\n" } else { ", " };
-        environment.push((name, values.iter().join(joint)));
+        let separator = if name == "command" { "\n" } else { ", " };
+        environment.push((name, values.iter().join(separator)));
     }
     environment
 }

@@ -11,7 +11,7 @@ use crate::model::results::Results;
 use crate::store::Folder;
 use anyhow::Result;
 
-/// `sources` are the folders that have the cells' records.
+/// Writes all the result files to `folder`. `sources` are the folders that have the cells' records.
 pub fn write(folder: &Folder, sources: &[Folder], run: &RunFile, results: &Results) -> Result<()> {
     folder.write_json("results.json", results)?;
     let sheet = Sheet::new(results);

@@ -6,7 +6,7 @@ use super::text::{escape_markdown, plain};
 use super::wording::Statement;
 use itertools::Itertools;
 
-/// An article stops adding findings at this many sentences.
+/// An article leaves out any finding that would bring its text above this many sentences.
 const SENTENCES_IN_AN_ARTICLE: usize = 4;
 
 /// Everything in the summary, with the result first.
@@ -26,7 +26,8 @@ pub fn summary(summary: &Summary) -> String {
     join(parts)
 }
 
-/// Ready to publish: what was tested, one table and a few sentences. It has no advice, but it has every warning.
+/// A text that is ready to publish: what was tested, one table and a few sentences. It has every warning, but
+/// no advice.
 pub fn article(title: &str, tested: &[String], summary: &Summary) -> String {
     let sentences = |statement: &Statement| statement.text.matches(". ").count() + 1;
     let mut chosen = vec![&summary.result];
@@ -58,7 +59,7 @@ fn item(text: &str) -> String {
     format!("- {}\n", escape_markdown(text))
 }
 
-/// An indented block, which nothing in its text can end.
+/// Uses an indented code block, because the snippet's text could end a fenced block.
 fn snippet(snippet: &Snippet) -> String {
     let lines: String = snippet.lines.iter().map(|line| format!("    {}\n", plain(line))).collect();
     format!("{}\n\n{lines}", escape_markdown(&snippet.caption))

@@ -1,4 +1,4 @@
-//! Results, laid out for people. Only `files` touches the disk.
+//! Formats results for the terminal, Markdown, HTML, CSV and Excel. Only `files` and `requests` use the disk.
 
 pub mod calibration;
 mod charts;

@@ -1,4 +1,4 @@
-//! What a report is called, and what it says was tested.
+//! The title of a report, and its description of what was tested.
 
 use super::summary::describe_engine;
 use super::wording::server;
@@ -10,14 +10,15 @@ use crate::model::time::day;
 use crate::store::Folder;
 use itertools::Itertools;
 
-/// More models than this are counted, and not named.
+/// With more models than this, the title gives their number and not their names.
 const MAX_NAMED: usize = 2;
 
 pub struct Name {
     pub title: String,
-    /// For a browser's tab, where several reports may be alike.
+    /// The title for a browser tab. Unless the user gave a title, it includes the folder name, because several
+    /// reports may have the same title.
     pub tab: String,
-    /// The servers, the hardware and the day.
+    /// A description of the servers, the hardware and the date.
     pub tested: String,
 }
 
@@ -29,7 +30,7 @@ impl Name {
             1..=MAX_NAMED => models.join(" and "),
             more => counted(more as u64, "model"),
         };
-        let checked = || {
+        let identified_servers = || {
             cells
                 .iter()
                 .map(|cell| &cell.server.identity)
@@ -38,16 +39,16 @@ impl Name {
         let kind = |server: &Identity| {
             format!("{}{}", if server.simulated { "simulated " } else { "" }, server.kind.name())
         };
-        let usual = match checked().map(kind).unique().join(" and ") {
+        let default_title = match identified_servers().map(kind).unique().join(" and ") {
             kinds if kinds.is_empty() => subject,
             kinds => format!("{subject} on {kinds}"),
         };
         let folder = folder.path.file_name().unwrap_or_default().to_string_lossy();
-        let versions = checked().map(describe_engine).unique().collect_vec();
-        let is_simulated = checked().any(|server| server.simulated);
+        let versions = identified_servers().map(describe_engine).unique().collect_vec();
+        let is_simulated = identified_servers().any(|server| server.simulated);
         Self {
-            tab: run.title.clone().unwrap_or(format!("{usual} · {folder}")),
-            title: run.title.clone().unwrap_or(usual),
+            tab: run.title.clone().unwrap_or(format!("{default_title} · {folder}")),
+            title: run.title.clone().unwrap_or(default_title),
             tested: server::tested(
                 day(&run.started_at),
                 &versions,

@@ -17,7 +17,7 @@ const NAME: &str = "requests.csv";
 
 type Column<T> = (&'static str, fn(&T) -> Value);
 
-/// A request with what it needs of its cell.
+/// A request's record, with the values of its cell that the columns need.
 struct Request<'a> {
     record: Record,
     cell_start: Option<Timestamp>,
@@ -77,7 +77,7 @@ pub fn write(out: &Folder, sources: &[Folder], results: &Results) -> Result<()> 
         writer.write_record(fields).map_err(|error| cannot_write(error.into()))
     };
     let of_request = of_request();
-    let own_names = OF_CELL
+    let fixed_names = OF_CELL
         .iter()
         .map(|it| it.0)
         .chain(of_request.iter().map(|it| it.0))
@@ -85,15 +85,15 @@ pub fn write(out: &Folder, sources: &[Folder], results: &Results) -> Result<()> 
         .collect_vec();
     let labels = results.cells.iter().flat_map(|cell| cell.labels.keys()).unique().collect_vec();
     let label_column = |name: &&String| {
-        if own_names.contains(&name.as_str()) { format!("label_{name}") } else { (*name).clone() }
+        if fixed_names.contains(&name.as_str()) { format!("label_{name}") } else { (*name).clone() }
     };
     let names =
-        own_names.iter().map(|&name| name.to_owned()).chain(labels.iter().map(label_column));
+        fixed_names.iter().map(|&name| name.to_owned()).chain(labels.iter().map(label_column));
     write_row(names.map(|name| csv_field(&name.into())).collect())?;
 
     for cell in &results.cells {
-        let first = OF_CELL.map(|(_, value)| csv_field(&value(cell)));
-        let last =
+        let cell_fields = OF_CELL.map(|(_, value)| csv_field(&value(cell)));
+        let label_fields =
             labels.iter().map(|&name| csv_field(&json!(cell.labels.get(name)))).collect_vec();
         let cell_start = cell.started_at.as_ref().and_then(|time| time.parse().ok());
         let id = cell.id_in_source.as_ref().unwrap_or(&cell.id);
@@ -101,22 +101,29 @@ pub fn write(out: &Folder, sources: &[Folder], results: &Results) -> Result<()> 
             if record.phase != Phase::Measure {
                 return Ok(());
             }
-            // The latency of a request that did not succeed would pass for a fast one.
+            // A request that did not succeed gets no latencies, because it would look like a fast request.
             let figures = METRICS.map(|metric| {
                 json!(metric.of_request(&record).filter(|_| record.status == Status::Ok))
             });
             let request =
                 Request { record, cell_start, cell_model: cell.server.identity.model.as_deref() };
-            let own = of_request
+            let request_fields = of_request
                 .iter()
                 .map(|(_, value)| value(&request))
                 .chain(figures)
                 .map(|value| csv_field(&value));
-            write_row(first.iter().cloned().chain(own).chain(last.iter().cloned()).collect())
+            write_row(
+                cell_fields
+                    .iter()
+                    .cloned()
+                    .chain(request_fields)
+                    .chain(label_fields.iter().cloned())
+                    .collect(),
+            )
         })?;
     }
     let mut table = writer.into_inner().map_err(|error| cannot_write(error.into_error()))?;
     table.rewind().map_err(&cannot_write)?;
-    // Scripts are better off without the mark.
+    // A byte order mark can confuse scripts, so only a file with non-ASCII text gets the mark.
     out.write_from(NAME, if is_ascii { &[] } else { BYTE_ORDER_MARK }.chain(table))
 }

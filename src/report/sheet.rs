@@ -1,4 +1,4 @@
-//! The full table, a row a cell, as typed values: for CSV, the workbook and the page's charts.
+//! The full table of results as typed values, with a row for each cell. The CSV files and the workbook use it.
 
 use super::text::plain;
 use crate::model::folder::CellStatus;
@@ -18,7 +18,8 @@ pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// A spreadsheet would run a text that begins with one of these as a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 
-/// These columns show the label of their name. Any other label with a column's name gets a prefix.
+/// Each of these columns shows the label with the same name. If any other label has the name of a column, the
+/// label's column gets the prefix `label_`.
 const COLUMNS_OF_LABELS: [&str; 8] = [
     "model",
     "model_revision",
@@ -79,12 +80,13 @@ impl Sheet {
             writer.write_record(line.iter().map(csv_field))?;
         }
         let bytes = writer.into_inner()?;
-        // Scripts are better off without the mark.
+        // A byte order mark can confuse scripts, so only a file with non-ASCII text gets the mark.
         Ok(if bytes.is_ascii() { bytes } else { [BYTE_ORDER_MARK, &bytes].concat() })
     }
 }
 
-/// A number has at most six decimal places.
+/// Formats a value for CSV. A number has at most six decimal places. A text that looks like a formula is
+/// escaped.
 pub fn csv_field(value: &Value) -> String {
     if let Some(number) = value.as_f64() {
         return ((number * 1e6).round() / 1e6).to_string();
@@ -108,7 +110,7 @@ fn row(cell: &CellResult, names_api: bool) -> SheetRow {
     add(&mut row, settings(cell));
     for metric in metric::ALL {
         add_metric(&mut row, metric, cell);
-        // These two are not numbers, and stand beside the figures that they explain.
+        // `memory_kind` and `OOM` are not metrics. Each comes directly after the metric that it explains.
         if **metric == MEMORY_SHARE {
             add(&mut row, json!({ "memory_kind": cell.gpu.as_ref().map(|gpu| gpu.memory_kind) }));
         } else if **metric == PREEMPTIONS {
@@ -128,7 +130,7 @@ fn row(cell: &CellResult, names_api: bool) -> SheetRow {
     if names_api {
         add(&mut row, json!({ "api": cell.settings.work.api }));
     }
-    add_names(&mut row, cell);
+    add_identifying_columns(&mut row, cell);
     row
 }
 
@@ -166,12 +168,12 @@ fn group_row(
             "id": cell.id,
         }),
     );
-    add_names(&mut row, cell);
+    add_identifying_columns(&mut row, cell);
     row
 }
 
-/// What else tells one cell from another.
-fn add_names(row: &mut SheetRow, cell: &CellResult) {
+/// Adds the other columns that identify a cell: its dataset, batch size, images and labels.
+fn add_identifying_columns(row: &mut SheetRow, cell: &CellResult) {
     if let Some(dataset) = cell.settings.work.dataset() {
         add(row, json!({ "dataset": dataset }));
     }
@@ -211,7 +213,7 @@ fn add_metric(row: &mut SheetRow, metric: &'static Metric, cell: &CellResult) {
     }
 }
 
-/// A plan may have a label of this name for a purpose of its own.
+/// The cell's context depth in tokens. If the depth is 0, a plan's own label named `depth` is shown instead.
 fn depth(cell: &CellResult) -> Value {
     match cell.settings.work.depth {
         0 if cell.labels.contains_key("depth") => label(cell, "depth"),
@@ -219,7 +221,7 @@ fn depth(cell: &CellResult) -> Value {
     }
 }
 
-/// A whole number stays one, so that a spreadsheet sorts by it.
+/// The value of a label. A whole number is stored as a number, so that a spreadsheet sorts it correctly.
 fn label(cell: &CellResult, name: &str) -> Value {
     match cell.labels.get(name) {
         Some(text) => text.parse::<u32>().map_or(json!(text), Value::from),
@@ -250,7 +252,7 @@ fn settings(cell: &CellResult) -> Value {
     })
 }
 
-/// What the figures rest on, and where they came from.
+/// The columns that show how reliable the figures are, and where they came from.
 fn provenance(cell: &CellResult) -> Value {
     let server = &cell.server.identity;
     let gpu = cell.gpu.as_ref();

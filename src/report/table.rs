@@ -5,7 +5,7 @@ use itertools::Itertools;
 use std::iter;
 use unicode_width::UnicodeWidthStr;
 
-/// Between two columns in the terminal.
+/// The gap between two columns in the terminal.
 const GUTTER: &str = "  ";
 
 #[derive(Default)]
@@ -14,9 +14,10 @@ pub struct Table {
     /// Explains the symbols in the table.
     pub footnote: Option<String>,
     columns: Vec<Column>,
-    /// How many of the first columns tell its rows apart.
+    /// The number of leading columns that identify a row.
     pub keys: usize,
-    /// For each row, the cells that the row describes, as indexes into `Rows::cells`. Empty if the rows describe no cells.
+    /// For each row, the cells that the row describes, as indexes into `Rows::cells`. The list is empty if the
+    /// rows describe no cells.
     pub cells: Vec<Vec<usize>>,
 }
 
@@ -31,7 +32,7 @@ pub enum Need {
 struct Column {
     title: String,
     cells: Vec<Option<String>>,
-    /// Words are set to the left, and figures to the right.
+    /// Text is aligned to the left, and figures to the right.
     is_text: bool,
     need: Need,
 }
@@ -79,7 +80,7 @@ impl Table {
         }
     }
 
-    /// Ends the columns that tell its rows apart.
+    /// Marks the columns added so far as the columns that identify a row.
     pub fn end_keys(&mut self) {
         self.keys = self.columns.len();
     }
@@ -159,7 +160,7 @@ fn lines(columns: &[&Column]) -> Vec<String> {
 }
 
 impl Column {
-    /// Its title, and then its cells.
+    /// The column's title, and then the text of each row.
     fn texts(&self) -> impl Iterator<Item = String> {
         let absent = if self.is_text { "" } else { ABSENT };
         let cells = self.cells.iter().map(move |cell| cell.as_deref().unwrap_or(absent));

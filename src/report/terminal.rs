@@ -15,12 +15,12 @@ use unicode_width::UnicodeWidthStr;
 
 /// The output fits one screen, together with the line that names the report. After a long table it fits two screens.
 const SCREEN_LINES: usize = 25;
-/// Further rows are left to the report.
+/// Rows beyond this number appear only in the report.
 const MAX_ROWS: usize = 30;
 const MAX_NEXT_STEPS: usize = 2;
 const NEXT: &str = "Next";
 
-/// The parts of the text below the result, in the order in which they share the screen.
+/// The parts of the text below the result. An earlier part has priority for the space on the screen.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
     Warning,
@@ -29,30 +29,23 @@ enum Part {
 }
 
 pub fn summary(summary: &Summary) -> String {
-    let heading =
-        [&summary.heading].into_iter().chain(&summary.slo).map(|line| paragraph(line)).collect();
-    let head = [heading, table(&summary.main_table)];
-    let head = head.iter().filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).join("");
+    let head = heading_and_table(summary);
+    let shown = Shown::fitting(summary, free_lines_after(&head));
+    head + &shown.body(summary)
+}
+
+fn heading_and_table(summary: &Summary) -> String {
+    let mut heading = paragraph(&summary.heading);
+    heading.extend(summary.slo.as_deref().map(paragraph));
+    let blocks = [heading, table(&summary.main_table)];
+    blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("{block}\n")).collect()
+}
+
+/// The number of lines that the body may use. One more line is reserved for the name of the report.
+fn free_lines_after(head: &str) -> usize {
     let head_lines = head.lines().count();
     let screens = if head_lines <= SCREEN_LINES / 2 { 1 } else { 2 };
-    let free_lines = (screens * SCREEN_LINES - 1).saturating_sub(head_lines);
-    let mut shown = Shown::default();
-    // Each part gets its first item before any part gets its second.
-    let parts = [
-        (Part::Warning, summary.problems().count()),
-        (Part::Setting, summary.settings.len()),
-        (Part::Finding, summary.findings.len()),
-    ];
-    let candidates =
-        parts.into_iter().flat_map(|(part, items)| (0..items).map(move |index| (index, part)));
-    for (index, part) in candidates.sorted() {
-        let Some(more) = shown.with(part, index) else { continue };
-        let is_first_warning = part == Part::Warning && index == 0;
-        if is_first_warning || more.body(summary).lines().count() <= free_lines {
-            shown = more;
-        }
-    }
-    head + &shown.body(summary)
+    (screens * SCREEN_LINES - 1).saturating_sub(head_lines)
 }
 
 /// How many items of each part are printed.
@@ -64,14 +57,42 @@ struct Shown {
 }
 
 impl Shown {
-    /// Adds one item. None if an earlier item of its part was left out.
+    /// Chooses as many items as fit in `free_lines`. The first warning is shown even if it does not fit.
+    fn fitting(summary: &Summary, free_lines: usize) -> Self {
+        let item_counts = [
+            (Part::Warning, summary.problems().count()),
+            (Part::Setting, summary.settings.len()),
+            (Part::Finding, summary.findings.len()),
+        ];
+        let mut candidates = Vec::new();
+        for (part, items) in item_counts {
+            candidates.extend((0..items).map(|index| (index, part)));
+        }
+        // Each part gets its first item before any part gets its second item.
+        candidates.sort();
+
+        let mut shown = Self::default();
+        for (index, part) in candidates {
+            let Some(with_item) = shown.with(part, index) else { continue };
+            let is_first_warning = part == Part::Warning && index == 0;
+            if is_first_warning || with_item.body(summary).lines().count() <= free_lines {
+                shown = with_item;
+            }
+        }
+        shown
+    }
+
+    /// Adds the item at `index` of a part. None if an earlier item of that part was left out.
     fn with(mut self, part: Part, index: usize) -> Option<Self> {
         let count = match part {
             Part::Warning => &mut self.warnings,
             Part::Setting => &mut self.settings,
             Part::Finding => &mut self.findings,
         };
-        (*count == index).then(|| *count += 1)?;
+        if *count != index {
+            return None;
+        }
+        *count += 1;
         Some(self)
     }
 
@@ -82,9 +103,9 @@ impl Shown {
             text.push('\n');
         }
         text.extend(summary.problems().take(self.warnings).map(warning));
-        if self.warnings < summary.problems().count() {
-            text +=
-                &paragraph(&run::more_in_the_report(summary.problems().count() - self.warnings));
+        let hidden_warnings = summary.problems().count() - self.warnings;
+        if hidden_warnings > 0 {
+            text += &paragraph(&run::more_in_the_report(hidden_warnings));
         }
         text + "\n"
     }
@@ -102,22 +123,20 @@ pub fn table(table: &Table) -> String {
     text + &table.footnote.as_deref().map(paragraph).unwrap_or_default()
 }
 
-/// The marked result, a labelled row for each finding, and the next steps.
+/// The result in bold, a labelled row for each finding, and the next steps.
 pub fn conclusion(result: &Statement, findings: &[Statement]) -> String {
-    let advice =
-        [result].into_iter().chain(findings).filter_map(|statement| statement.advice.as_deref());
-    let steps = advice.unique().take(MAX_NEXT_STEPS).map(|advice| (NEXT, advice));
-    let rows = findings
-        .iter()
-        .map(|finding| (finding.topic.as_str(), finding.text.as_str()))
-        .chain(steps)
-        .collect_vec();
+    let mut rows = findings.iter().map(|it| (it.topic.as_str(), it.text.as_str())).collect_vec();
+    let all_advice = [result].into_iter().chain(findings).filter_map(|it| it.advice.as_deref());
+    for advice in all_advice.unique().take(MAX_NEXT_STEPS) {
+        rows.push((NEXT, advice));
+    }
     let label_width = rows.iter().map(|(label, _)| label.width()).max().unwrap_or(0);
-    let mut text =
-        format!("{}\n", style(paragraph(&format!("Result: {}", result.text)).trim_end()).bold());
-    text.extend(
-        rows.iter().map(|(label, row)| indented(&format!("  {label:label_width$}  "), row)),
-    );
+
+    let result = paragraph(&format!("Result: {}", result.text));
+    let mut text = format!("{}\n", style(result.trim_end()).bold());
+    for (label, row) in rows {
+        text += &indented(&format!("  {label:label_width$}  "), row);
+    }
     text
 }
 
@@ -126,7 +145,7 @@ fn warning(warning: &Statement) -> String {
     format!("{}\n", style(text.trim_end()).yellow())
 }
 
-/// Its lines are not wrapped, so that they can be pasted.
+/// The snippet's lines are not wrapped, so that the user can paste them.
 fn snippet(snippet: &Snippet) -> String {
     let lines = snippet.lines.iter().map(|line| format!("    {}\n", plain(line)));
     std::iter::once(indented("  ", &snippet.caption)).chain(lines).collect()

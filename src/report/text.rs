@@ -1,4 +1,4 @@
-//! Figures and untrusted text, made fit and safe to show.
+//! Formats figures, and wraps and escapes untrusted text for display.
 
 use crate::model::metric::{Metric, Unit};
 use crate::model::text::{number, percent, times};
@@ -19,8 +19,8 @@ pub fn width() -> usize {
     size.map_or(USUAL_WIDTH, |(_, columns)| usize::from(columns).clamp(NARROWEST, USUAL_WIDTH))
 }
 
-/// Text from a user or a server, with everything that could drive a terminal or reorder a line
-/// turned into a visible escape.
+/// Makes text from a user or a server safe to show. Each character that could control a terminal or reorder a
+/// line becomes a visible escape. Line breaks and tabs become spaces.
 pub fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for character in text.chars() {
@@ -55,7 +55,8 @@ fn wrapped(text: &str, first_indent: &str, later_indent: &str) -> String {
     textwrap::fill(&plain(text), options) + "\n"
 }
 
-/// A value of the metric, with its unit unless a column's title would have that.
+/// Formats a value of the metric. Times and percentages include their unit. For other values, the column's
+/// title gives the unit.
 pub fn shown(metric: &Metric, value: f64) -> String {
     match metric.unit {
         Unit::Milliseconds => times(&[value]),
@@ -65,7 +66,7 @@ pub fn shown(metric: &Metric, value: f64) -> String {
     }
 }
 
-/// Text that stays text: nothing in it can start a tag, a link, emphasis or a table cell.
+/// Escapes text so that nothing in it can start a tag, a link, emphasis or a table cell.
 pub fn escape_markdown(text: &str) -> String {
     let escaped = |c: char| match c {
         '<' => "&lt;".to_owned(),

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
-/// Where `--save-result` writes, and what the file repeats of the line.
+/// Where `--save-result` writes its file, and the command-line values that the file repeats.
 pub struct ResultFile {
     pub folder: PathBuf,
     pub name: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub fn result(cell: &CellResult) -> Value {
     result
 }
 
-/// The result with what vLLM's own file repeats of the command line.
+/// The result, with the command-line values that vLLM's own file repeats.
 pub fn result_of_line(cell: &CellResult, file: &ResultFile) -> Value {
     let mut result = result(cell);
     result["label"] = json!(file.label);
@@ -64,7 +64,7 @@ pub fn file_name(result: &Value) -> String {
         None => String::new(),
     };
     let model = text("model_id").rsplit('/').next().unwrap_or_default();
-    // The model's name may be the server's, so it is made safe.
+    // The model's name may come from the server, so `slug` makes it safe for a file name.
     format!("{}-{rate:?}qps{limit}-{}-{}.json", slug(label), slug(model), text("date"))
 }
 
@@ -103,8 +103,8 @@ fn settings(cell: &CellResult) -> Value {
 
 fn totals(cell: &CellResult) -> Value {
     let figures = &cell.figures;
-    let bins_of_a_second = cell.detail.series.iter().filter(|bin| bin.duration_s >= 1.0);
-    let peak_tokens_per_s = bins_of_a_second.map(|bin| bin.tokens_per_s).reduce(f64::max);
+    let full_bins = cell.detail.series.iter().filter(|bin| bin.duration_s >= 1.0);
+    let peak_tokens_per_s = full_bins.map(|bin| bin.tokens_per_s).reduce(f64::max);
     json!({
         "duration": figures.rates.duration_s,
         "completed": figures.requests.ok,

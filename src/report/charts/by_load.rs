@@ -7,6 +7,7 @@ use crate::model::metric::{
     ACCEPTANCE, CACHE_HITS, E2E, GPU_USE, IDEAL_CACHE_HITS, Metric, POWER, TPOT, TTFT, Unit,
 };
 use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Level;
 use crate::model::results::time_spent::TimeSpent;
 use crate::model::results::verdict::Verdict;
 use crate::model::results::warning::Code;
@@ -16,7 +17,8 @@ use crate::report::wording::charts;
 use crate::stats::estimate::Estimate;
 use itertools::Itertools;
 
-/// A wider interval would fill the chart. Only a level that a search measured briefly has one.
+/// The largest margin of error that is drawn, as a share. A wider interval would fill the chart. Only a level
+/// that a search measured briefly has a larger margin.
 const WIDEST_MARGIN: f64 = 0.5;
 
 pub fn throughput_and_latencies(family: &Family) -> Vec<Option<Chart>> {
@@ -32,7 +34,7 @@ pub fn throughput_and_latencies(family: &Family) -> Vec<Option<Chart>> {
 
 pub fn throughput_point(family: &Family, row: usize, gpus: f64) -> Option<Point> {
     let cell = &family.rows.cells[row];
-    let value = cell.throughput().map(|all| all / gpus);
+    let value = cell.throughput().map(|total| total / gpus);
     let margin = margin_of(cell, family.rows.levels[row].1).map(|it| it.min(WIDEST_MARGIN));
     let interval =
         value.zip(margin).map(|(value, margin)| (value * (1.0 - margin), value * (1.0 + margin)));
@@ -40,53 +42,68 @@ pub fn throughput_point(family: &Family, row: usize, gpus: f64) -> Option<Point>
 }
 
 fn throughput(family: &Family) -> Option<Chart> {
-    let rows = family.rows;
-    let valid = family
-        .members
-        .iter()
-        .flat_map(|member| member.rows.iter().copied().map(move |row| (member, row)));
-    let valid = valid.filter_map(|(member, row)| {
-        Some((member, row, rows.cells[row].valid_headline()?.output_tokens_per_s))
-    });
     let unit = family.any_cell().settings.work.counted.rate();
-    let has_slo = !family.any_cell().goals.slo.is_empty();
-    let within_slo =
-        valid.clone().filter(|&(_, row, _)| has_slo && rows.levels[row].1.passes == Verdict::Yes);
-    let titled = match valid.max_by(|a, b| a.2.total_cmp(&b.2)) {
-        _ if let Some((member, row, most)) = within_slo.max_by(|a, b| a.2.total_cmp(&b.2)) => {
-            family.chart(&charts::peak_within_slo(most, unit, &rows.levels[row].1.name), member)
-        }
-        Some((member, row, most)) => {
-            let (curve, level) = rows.levels[row];
-            family.chart(
-                &charts::peak_throughput(most, unit, &level.name, curve.warns(Code::StillRising)),
-                member,
-            )
-        }
-        None => family.chart_about(charts::NO_VALID_LEVEL, ""),
-    };
-    let mut limits = family.members.iter().map(|it| rows.levels[it.first_row].0.slot_limit);
-    let limit = limits
-        .all_equal_value()
-        .ok()
-        .flatten()
-        .filter(|_| !family.any_cell().settings.load.is_open());
-    let rules = limit.map(|slots| Rule {
-        is_upright: true,
-        at: slots as f64,
-        name: format!("server limit: {slots} running requests"),
-    });
     let chart = Chart {
         x: family.load_axis(),
         y: Axis::linear(unit),
         series: family.series(|row| throughput_point(family, row, 1.0)),
-        rules: Vec::from_iter(rules),
-        ..titled
+        rules: Vec::from_iter(server_limit(family)),
+        ..titled_with_peak(family, unit)
     };
     chart.if_it_has_a_line()
 }
 
-/// At the SLO's percentile; or at p95, unless some level has too few requests for that.
+/// An empty chart whose title states the highest throughput within the SLO. If no level meets an SLO, the title
+/// states the highest valid throughput.
+fn titled_with_peak(family: &Family, unit: &'static str) -> Chart {
+    let rows = family.rows;
+    let has_slo = !family.any_cell().goals.slo.is_empty();
+    let meets_slo = |row: usize| has_slo && rows.levels[row].1.passes == Verdict::Yes;
+    if let Some((member, row, peak)) = peak_throughput(family, meets_slo) {
+        return family
+            .chart(&charts::peak_within_slo(peak, unit, &rows.levels[row].1.name), member);
+    }
+    let Some((member, row, peak)) = peak_throughput(family, |_| true) else {
+        return family.chart_about(charts::NO_VALID_LEVEL, "");
+    };
+    let (curve, level) = rows.levels[row];
+    let is_rising = curve.warns(Code::StillRising);
+    family.chart(&charts::peak_throughput(peak, unit, &level.name, is_rising), member)
+}
+
+/// The highest valid throughput among the eligible rows, with its member and its row.
+fn peak_throughput<'a>(
+    family: &'a Family,
+    is_eligible: impl Fn(usize) -> bool,
+) -> Option<(&'a Member<'a>, usize, f64)> {
+    let mut valid = Vec::new();
+    for member in &family.members {
+        for &row in member.rows.iter().filter(|&&row| is_eligible(row)) {
+            if let Some(headline) = family.rows.cells[row].valid_headline() {
+                valid.push((member, row, headline.output_tokens_per_s));
+            }
+        }
+    }
+    valid.into_iter().max_by(|(.., a), (.., b)| a.total_cmp(b))
+}
+
+/// A vertical line at the server's limit on running requests. None in an open loop, or unless all the members have
+/// the same limit.
+fn server_limit(family: &Family) -> Option<Rule> {
+    if family.any_cell().settings.load.is_open() {
+        return None;
+    }
+    let mut limits = family.members.iter().map(|it| family.rows.levels[it.first_row].0.slot_limit);
+    let slots = limits.all_equal_value().ok().flatten()?;
+    Some(Rule {
+        is_upright: true,
+        at: slots as f64,
+        name: format!("server limit: {slots} running requests"),
+    })
+}
+
+/// Draws a latency at the percentile of its SLO limit. Without a limit, draws the p95, or the median if some
+/// level has too few requests for a p95.
 fn latency(
     family: &Family,
     metric: &'static Metric,
@@ -99,16 +116,17 @@ fn latency(
         .slo
         .iter()
         .find(|it| is_limited_by(it.metric) && it.category.is_none());
-    let has_tails = family
+    let has_p95 = family
         .all_rows()
         .filter_map(|row| metric.distribution(&cells[row]))
         .all(|it| it.supports(95));
     let value = |cell: &CellResult| match limit {
         Some(limit) => cell.judged_ms(limit),
-        None => metric.distribution(cell).map(|all| if has_tails { all.p95 } else { all.p50 }),
+        None => metric.distribution(cell).map(|all| if has_p95 { all.p95 } else { all.p50 }),
     };
-    let percentile = limit.map_or(if has_tails { 95.0 } else { 50.0 }, |limit| limit.percentile);
-    let mut chart = of_figure(family, metric, &format!("{} p{percentile}", metric.label), value)?;
+    let percentile = limit.map_or(if has_p95 { 95.0 } else { 50.0 }, |limit| limit.percentile);
+    let mut chart =
+        metric_by_load(family, metric, &format!("{} p{percentile}", metric.label), value)?;
     chart.y.is_logarithmic = true;
     if let Some(limit) = limit {
         let at = limit.seconds() * 1e3;
@@ -117,19 +135,26 @@ fn latency(
             at,
             name: format!("SLO: {}", shown(metric, at)),
         });
-    } else if !has_tails {
+    } else if !has_p95 {
         for point in chart.series.iter_mut().flat_map(|series| &mut series.points) {
-            let level = point.row.map(|row| family.rows.levels[row].1);
-            let of_repeats =
-                level.and_then(|it| if *metric == TTFT { it.ttft_p50_ms } else { it.tpot_p50_ms });
-            point.interval = of_repeats.filter(|_| *metric != E2E).and_then(Estimate::interval);
+            point.interval =
+                point.row.and_then(|row| interval_of_median(family.rows.levels[row].1, metric));
         }
     }
     Some(chart)
 }
 
-/// Its title says where the main curve begins and ends.
-fn of_figure(
+/// The confidence interval of a median latency over the level's repeats. A level has no interval for E2E.
+fn interval_of_median(level: &Level, metric: &Metric) -> Option<(f64, f64)> {
+    if *metric == E2E {
+        return None;
+    }
+    let median = if *metric == TTFT { level.ttft_p50_ms } else { level.tpot_p50_ms };
+    median.and_then(Estimate::interval)
+}
+
+/// A chart of one metric against the load. The title gives the first and the last value of the main curve.
+fn metric_by_load(
     family: &Family,
     metric: &Metric,
     name: &str,
@@ -137,12 +162,12 @@ fn of_figure(
 ) -> Option<Chart> {
     let rows = family.rows;
     let value = |row: usize| rows.cells[row].headline.and(value(&rows.cells[row]));
-    let known = |member: &Member| {
+    let measured = |member: &Member| {
         member.rows.iter().copied().filter_map(|row| Some((row, value(row)?))).collect_vec()
     };
     let member =
-        [family.main()].into_iter().chain(&family.members).find(|it| known(it).len() > 1)?;
-    let [(first, from), .., (last, to)] = known(member)[..] else { return None };
+        [family.main()].into_iter().chain(&family.members).find(|it| measured(it).len() > 1)?;
+    let [(first, from), .., (last, to)] = measured(member)[..] else { return None };
     let finding = charts::change(
         name,
         [(first, from), (last, to)]
@@ -163,7 +188,7 @@ fn of_figure(
     chart.if_it_has_a_line()
 }
 
-/// A bar for each level of the main curve.
+/// How a request's time is divided, as a stacked bar for each level of the main curve.
 pub fn time_spent(family: &Family) -> Option<Chart> {
     let rows = family.rows;
     let times =
@@ -171,15 +196,15 @@ pub fn time_spent(family: &Family) -> Option<Chart> {
             Some((row, rows.cells[row].headline.and(rows.cells[row].time_spent)?))
         });
     let times = times.collect_vec();
-    let &(top, time) = times.last()?;
+    let &(last_row, time) = times.last()?;
     let shares =
         TimeSpent::PARTS.iter().filter_map(|(name, part)| Some((name, time.share(part(time)?))));
     let (largest, share) = shares.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
-    let finding = charts::largest_part(&rows.levels[top].1.name, largest, share);
+    let finding = charts::largest_part(&rows.levels[last_row].1.name, largest, share);
     let series = TimeSpent::PARTS.iter().map(|(name, part)| {
-        let point = |(place, &(row, time)): (usize, &(usize, TimeSpent))| {
+        let point = |(index, &(row, time)): (usize, &(usize, TimeSpent))| {
             Some(Point {
-                x: place as f64,
+                x: index as f64,
                 y: Some(100.0 * time.share(part(time)?)),
                 row: Some(row),
                 ..Point::default()
@@ -200,7 +225,7 @@ pub fn time_spent(family: &Family) -> Option<Chart> {
     })
 }
 
-/// Only where prompts are meant to be found there.
+/// The cache hit rate, with the ideal rate. None if the workload should have no cache hits.
 pub fn cache(family: &Family) -> Option<Chart> {
     let cells = &family.rows.cells;
     let ideal = |row: usize| IDEAL_CACHE_HITS.value(&cells[row]).filter(|&share| share > 0.0);
@@ -212,20 +237,21 @@ pub fn cache(family: &Family) -> Option<Chart> {
         })
     };
     let points = family.main().rows.iter().copied().filter_map(ideal_point).collect_vec();
-    let mut chart = of_figure(family, &CACHE_HITS, "cache hit rate", |cell| CACHE_HITS.value(cell))
-        .filter(|_| !points.is_empty())?;
+    let mut chart =
+        metric_by_load(family, &CACHE_HITS, "cache hit rate", |cell| CACHE_HITS.value(cell))
+            .filter(|_| !points.is_empty())?;
     chart.series.insert(0, Series { name: "ideal".to_owned(), role: Role::Frontier, points });
     Some(chart)
 }
 
 pub fn speculation(family: &Family) -> Vec<Option<Chart>> {
     vec![
-        of_figure(family, &ACCEPTANCE, "acceptance", |cell| ACCEPTANCE.value(cell)),
+        metric_by_load(family, &ACCEPTANCE, "acceptance", |cell| ACCEPTANCE.value(cell)),
         by_position(family),
     ]
 }
 
-/// At each curve's lightest load.
+/// The acceptance rate at each draft position, at the lowest load of each curve that has such rates.
 fn by_position(family: &Family) -> Option<Chart> {
     let has_several = |(_, shares): &(usize, &Vec<f64>)| shares.len() > 1;
     let mut series = Vec::new();
@@ -236,16 +262,16 @@ fn by_position(family: &Family) -> Option<Chart> {
         if let Some((row, shares)) =
             member.rows.iter().copied().filter_map(shares).find(has_several)
         {
-            series.push(positions(member.name.clone(), shares, Some(row)));
+            series.push(position_series(member.name.clone(), shares, Some(row)));
         }
     }
     let first = series.first()?;
-    let titled =
-        family.chart_about(&of_positions(first), if series.len() > 1 { &first.name } else { "" });
+    let titled = family
+        .chart_about(&acceptance_finding(first), if series.len() > 1 { &first.name } else { "" });
     Some(Chart { series, ..position_axes(titled) })
 }
 
-pub fn positions(name: String, shares: &[f64], row: Option<usize>) -> Series {
+pub fn position_series(name: String, shares: &[f64], row: Option<usize>) -> Series {
     let point = |(share, position): (&f64, u32)| Point {
         x: position.into(),
         y: Some(100.0 * share),
@@ -255,7 +281,7 @@ pub fn positions(name: String, shares: &[f64], row: Option<usize>) -> Series {
     Series { name, points: shares.iter().zip(1..).map(point).collect(), ..Series::default() }
 }
 
-pub fn of_positions(series: &Series) -> String {
+pub fn acceptance_finding(series: &Series) -> String {
     let [first, last] = [series.points.first(), series.points.last()]
         .map(|point| point.and_then(|it| it.y).unwrap_or(0.0) / 100.0);
     charts::acceptance(first, last)
@@ -267,7 +293,7 @@ pub fn position_axes(chart: Chart) -> Chart {
 
 pub fn gpus(family: &Family) -> Vec<Option<Chart>> {
     vec![
-        of_figure(family, &GPU_USE, "GPU use", |cell| GPU_USE.value(cell)),
-        of_figure(family, &POWER, "GPU power (W)", |cell| POWER.value(cell)),
+        metric_by_load(family, &GPU_USE, "GPU use", |cell| GPU_USE.value(cell)),
+        metric_by_load(family, &POWER, "GPU power (W)", |cell| POWER.value(cell)),
     ]
 }

@@ -22,20 +22,20 @@ pub struct Chart {
     pub rules: Vec<Rule>,
     /// The names of the bars. If there are any, each point's `x` is the index of its bar, and the series are stacked.
     pub bars: Vec<String>,
-    /// Horizontal bars have room for long names. They have one series.
+    /// Whether the bars are horizontal, which suits long names. Such a chart has only one series.
     pub has_horizontal_bars: bool,
 }
 
 #[derive(Default, Serialize)]
 pub struct Axis {
-    /// With its unit.
+    /// The name of the axis, including its unit.
     pub name: String,
     pub is_logarithmic: bool,
 }
 
 #[derive(Default, Serialize)]
 pub struct Series {
-    /// Series of one name look alike in every chart.
+    /// Series with the same name have the same colour and shape in every chart.
     pub name: String,
     pub role: Role,
     pub points: Vec<Point>,
@@ -87,12 +87,12 @@ pub enum Mark {
     Crossed,
 }
 
-/// As a list, in the order of `POINT` in `chart.js`, less any nulls at its end.
+/// A point is serialised as a list, in the order of `POINT` in `chart.js`. Trailing nulls are left out.
 impl Serialize for Point {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (low, high) = self.interval.unzip();
         let mark = (self.mark != Mark::Plain).then_some(self.mark as u8);
-        let mut all = vec![
+        let mut fields = vec![
             short(Some(self.x)),
             short(self.y),
             json!(self.row),
@@ -102,11 +102,12 @@ impl Serialize for Point {
             json!(self.note),
             json!(self.label),
         ];
-        while all.pop_if(|last| last.is_null()).is_some() {}
-        all.serialize(serializer)
+        while fields.pop_if(|last| last.is_null()).is_some() {}
+        fields.serialize(serializer)
     }
 }
 
+/// A number rounded for the page, or null. A whole number is written without a decimal point.
 pub fn short(value: Option<f64>) -> Value {
     match value.and_then(|value| format!("{value:.DIGITS$e}").parse::<f64>().ok()) {
         Some(whole) if whole.fract() == 0.0 => json!(whole as i64),
@@ -115,13 +116,20 @@ pub fn short(value: Option<f64>) -> Value {
 }
 
 impl Point {
-    /// For a chart that no load is chosen from.
+    /// Removes the ring and its note. Use this for a chart that does not show which load is the result.
     pub fn unringed(self) -> Self {
         if self.mark == Mark::Ringed {
             Self { mark: Mark::Plain, note: None, ..self }
         } else {
             self
         }
+    }
+}
+
+impl Series {
+    /// The x and y of each point that has a y value.
+    pub fn measured_points(&self) -> Vec<(f64, f64)> {
+        self.points.iter().filter_map(|point| Some((point.x, point.y?))).collect()
     }
 }
 
@@ -165,7 +173,8 @@ impl Chart {
             ..self
         }
     }
-    /// None unless some series has a line to draw.
+
+    /// Removes the empty series. None if no series has two points, or if no point has a y value.
     pub fn if_it_has_a_line(mut self) -> Option<Self> {
         self.series.retain(|series| !series.points.is_empty());
         let points = || self.series.iter().flat_map(|series| &series.points);

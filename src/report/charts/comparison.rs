@@ -1,6 +1,6 @@
 //! The charts of a comparison.
 
-use super::by_load::{of_positions, position_axes, positions};
+use super::by_load::{acceptance_finding, position_axes, position_series};
 use super::chart::{Axis, Chart, Mark, Point, Rule, Series};
 use super::sections::{Charts, Section};
 use crate::answers::compare::Pair;
@@ -19,25 +19,13 @@ struct Workload<'a> {
 
 pub fn of(lineup: &Lineup) -> Charts {
     if let Some(history) = &lineup.history {
-        let charts = [history.metric, &THROUGHPUT, &PER_USER, &TTFT]
-            .into_iter()
-            .unique()
-            .filter_map(|metric| by_date(history, metric));
-        return Charts::new(None, vec![Section { heading: "By date", charts: charts.collect() }]);
+        let metrics = [history.metric, &THROUGHPUT, &PER_USER, &TTFT].into_iter().unique();
+        let charts = metrics.filter_map(|metric| by_date(history, metric)).collect();
+        return Charts::new(None, vec![Section { heading: "By date", charts }]);
     }
-    let all = lineup
-        .comparisons
-        .iter()
-        .flat_map(|it| it.cells.iter().map(move |pair| (it.other.as_str(), pair)));
     let (mut values, mut ratios) = (Vec::new(), Vec::new());
-    for pairs in group_by(all, |(_, pair)| (pair.workload(), pair.rate.is_some())) {
-        let is_streamed = pairs.iter().any(|(_, pair)| pair.ratios.contains_key(&TTFT));
-        let deciding = pairs[pairs.len() - 1].1.deciding_metric();
-        let workload = Workload { baseline: &lineup.comparisons[0].baseline, pairs };
-        for metric in [deciding, &THROUGHPUT, &PER_USER, if is_streamed { &TTFT } else { &E2E }]
-            .into_iter()
-            .unique()
-        {
+    for workload in workloads(lineup) {
+        for metric in workload.metrics() {
             values.extend(workload.values(metric));
             ratios.extend(workload.ratios(metric));
         }
@@ -51,6 +39,25 @@ pub fn of(lineup: &Lineup) -> Charts {
         },
     ];
     Charts::new(None, sections)
+}
+
+/// Groups the pairs by workload. Rates and concurrencies cannot share an axis, so they form separate groups.
+fn workloads(lineup: &Lineup) -> Vec<Workload<'_>> {
+    let mut named_pairs = Vec::new();
+    for comparison in &lineup.comparisons {
+        named_pairs.extend(comparison.cells.iter().map(|pair| (comparison.other.as_str(), pair)));
+    }
+    let groups = group_by(named_pairs, |(_, pair)| (pair.workload(), pair.rate.is_some()));
+    groups
+        .into_iter()
+        .map(|pairs| Workload { baseline: &lineup.comparisons[0].baseline, pairs })
+        .collect()
+}
+
+/// The highest y value among the points that are not excluded.
+fn peak(series: &Series) -> Option<f64> {
+    let included = series.points.iter().filter(|point| point.mark == Mark::Plain);
+    included.filter_map(|point| point.y).reduce(f64::max)
 }
 
 fn unit(metric: &Metric) -> &'static str {
@@ -87,48 +94,57 @@ impl Workload<'_> {
         series.collect()
     }
 
-    /// A line for each set-up, or a bar if there is only one load.
-    fn values(&self, metric: &'static Metric) -> Option<Chart> {
+    /// The metrics to draw. The metric that decides the comparison comes first.
+    fn metrics(&self) -> Vec<&'static Metric> {
+        let deciding = self.pairs[self.pairs.len() - 1].1.deciding_metric();
+        let is_streamed = self.pairs.iter().any(|(_, pair)| pair.ratios.contains_key(&TTFT));
+        let latency = if is_streamed { &TTFT } else { &E2E };
+        [deciding, &THROUGHPUT, &PER_USER, latency].into_iter().unique().collect()
+    }
+
+    /// The metric's values as a series for each set-up, with the baseline first.
+    fn value_series(&self, metric: &'static Metric) -> Vec<Series> {
         let of_side = |pair: &Pair, side| {
             point(pair, pair.value(side, metric)?, pair.why_excluded(side).is_some())
         };
-        let levels = self.pairs.iter().unique_by(|(_, pair)| &pair.baseline_cells);
-        let points = levels
-            .filter_map(|(_, pair)| of_side(pair, 0))
-            .sorted_by(|a, b| a.x.total_cmp(&b.x))
-            .collect();
-        let mut series = self.series(|pair| of_side(pair, 1));
-        series.insert(0, Series { name: self.baseline.to_owned(), points, ..Series::default() });
-        let peak = |series: &Series| {
-            series
-                .points
-                .iter()
-                .filter(|it| it.mark == Mark::Plain)
-                .filter_map(|it| it.y)
-                .reduce(f64::max)
-        };
-        let peaks = series
-            .iter()
-            .filter_map(|series| Some((series.name.as_str(), peak(series)?)))
-            .collect_vec();
-        let peaks = Some(peaks).filter(|peaks| !peaks.is_empty())?;
+        let baseline_levels = self.pairs.iter().unique_by(|(_, pair)| &pair.baseline_cells);
+        let mut points = baseline_levels.filter_map(|(_, pair)| of_side(pair, 0)).collect_vec();
+        points.sort_by(|a, b| a.x.total_cmp(&b.x));
+        let mut series =
+            vec![Series { name: self.baseline.to_owned(), points, ..Series::default() }];
+        series.extend(self.series(|pair| of_side(pair, 1)));
+        series
+    }
+
+    /// A chart with a line for each set-up. If there is only one load, the chart has bars instead.
+    fn values(&self, metric: &'static Metric) -> Option<Chart> {
+        let series = self.value_series(metric);
+        let peaks =
+            series.iter().filter_map(|it| Some((it.name.as_str(), peak(it)?))).collect_vec();
+        if peaks.is_empty() {
+            return None;
+        }
         let first = self.pairs[0].1;
+        let titled = |finding: String| Chart::titled(first.workload(), &finding, "");
         if series.iter().all(|series| series.points.len() <= 1) {
             let bars = peaks.iter().map(|&(name, value)| (name.to_owned(), value, None)).collect();
-            let chart = Chart::titled(
-                first.workload(),
-                &charts::at_load(gate::name(metric), &first.load),
-                "",
-            );
+            let chart = titled(charts::at_load(gate::name(metric), &first.load));
             return Some(chart.with_horizontal_bars(&axis_name(metric), bars));
         }
-        let titled = Chart::titled(
-            first.workload(),
-            &charts::peaks(gate::name(metric), unit(metric), &peaks),
-            "",
-        );
+        let chart = titled(charts::peaks(gate::name(metric), unit(metric), &peaks));
         let y = Axis { name: axis_name(metric), is_logarithmic: metric.unit == Unit::Milliseconds };
-        Some(Chart { x: self.load_axis(), y, series, ..titled })
+        Some(Chart { x: self.load_axis(), y, series, ..chart })
+    }
+
+    /// The set-up whose valid ratio is furthest from 1, with the lowest and the highest ratio of that set-up.
+    fn largest_difference(&self, metric: &'static Metric) -> Option<(&str, [f64; 2])> {
+        let valid = self.pairs.iter().filter(|(_, pair)| pair.why_inconclusive().is_none());
+        let ratios =
+            valid.filter_map(|&(name, pair)| Some((name, pair.ratios.get(metric)?.ratio.value)));
+        let (name, _) =
+            ratios.clone().max_by(|(_, a), (_, b)| a.ln().abs().total_cmp(&b.ln().abs()))?;
+        let own_ratios = ratios.filter(|(other, _)| *other == name).map(|(_, ratio)| ratio);
+        Some((name, own_ratios.minmax().into_option()?.into()))
     }
 
     fn ratios(&self, metric: &'static Metric) -> Option<Chart> {
@@ -139,16 +155,7 @@ impl Workload<'_> {
                 ..point(pair, ratio.value, pair.why_inconclusive().is_some())?
             })
         });
-        let valid = self.pairs.iter().filter(|(_, pair)| pair.why_inconclusive().is_none());
-        let ratios =
-            valid.filter_map(|&(name, pair)| Some((name, pair.ratios.get(metric)?.ratio.value)));
-        let (name, _) =
-            ratios.clone().max_by(|(_, a), (_, b)| a.ln().abs().total_cmp(&b.ln().abs()))?;
-        let ends = ratios
-            .filter(|(other, _)| *other == name)
-            .map(|(_, ratio)| ratio)
-            .minmax()
-            .into_option()?;
+        let (name, range) = self.largest_difference(metric)?;
         let figure = gate::name(metric);
         let chart = Chart {
             x: self.load_axis(),
@@ -157,7 +164,7 @@ impl Workload<'_> {
             rules: vec![Rule { is_upright: false, at: 1.0, name: self.baseline.to_owned() }],
             ..Chart::titled(
                 self.pairs[0].1.workload(),
-                &charts::ratio_range(figure, name, self.baseline, ends.into()),
+                &charts::ratio_range(figure, name, self.baseline, range),
                 "",
             )
         };
@@ -175,13 +182,14 @@ fn by_date(history: &History, metric: &'static Metric) -> Option<Chart> {
     (bars.len() > 1).then(|| chart.with_horizontal_bars(&axis_name(metric), bars))
 }
 
-/// At each set-up's first load.
+/// The acceptance rate at each draft position, at the first load of each set-up.
 fn acceptance(lineup: &Lineup) -> Option<Chart> {
     let studies = lineup.speculation.arms.iter();
-    let series = studies
-        .map(|study| positions(study.arm.clone(), &study.levels[0].acceptance_by_position, None));
+    let series = studies.map(|study| {
+        position_series(study.arm.clone(), &study.levels[0].acceptance_by_position, None)
+    });
     let series = series.filter(|series| series.points.len() > 1).collect_vec();
     let first = series.first()?;
-    let titled = Chart::titled("", &of_positions(first), &first.name);
+    let titled = Chart::titled("", &acceptance_finding(first), &first.name);
     Some(position_axes(Chart { series, ..titled }))
 }

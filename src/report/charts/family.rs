@@ -1,4 +1,5 @@
-//! The curves that share a chart. In a campaign those are one model's configurations on one workload.
+//! A family is the set of curves that share a chart. In a campaign, a family has the configurations of one
+//! model on one workload.
 
 use super::chart::{Axis, Chart, Mark, Point, Role, Series};
 use crate::model::folder::CellStatus;
@@ -15,78 +16,83 @@ use std::collections::HashMap;
 
 pub struct Family<'a> {
     pub rows: &'a Rows<'a>,
-    /// What its curves share and others do not.
+    /// The settings that all the members share, and that distinguish this family from the other families.
     subject: String,
     is_first_workload: bool,
     pub members: Vec<Member<'a>>,
-    /// The place among those of the one with the most throughput, within any SLO and for each GPU.
+    /// The index of the member with the highest `best_throughput`. None if no member has a best level.
     best: Option<usize>,
-    /// Whether the members' GPUs are known, and differ.
+    /// Whether throughput is shown per GPU. This is true if the GPU counts are all known, and they differ.
     pub is_per_gpu: bool,
 }
 
 pub struct Member<'a> {
     pub name: String,
-    /// Without the levels that a search only explored.
+    /// The rows of the member's curve, without the levels that a search only explored.
     pub rows: Vec<usize>,
     pub first_row: usize,
     pub best_row: Option<usize>,
     pub placing: Option<&'a Placing>,
 }
 
-/// What tells one of these rows from the others.
+/// A name for `row`, made of the settings in which it differs from any of the `others`.
 pub fn name_among(row: usize, others: &[usize], keys: &[&RowKey]) -> String {
     let differs = |key: &&&RowKey| others.iter().any(|&other| key.values[other] != key.values[row]);
     keys.iter().filter(differs).filter_map(|key| key.short(row)).join(" ")
 }
 
-/// What these rows share, and others do not.
+/// Describes the values of `keys` that all these rows share.
 pub fn subject_of(rows: &[usize], keys: &[&RowKey]) -> String {
     let is_shared = |key: &&&RowKey| rows.iter().map(|&row| &key.values[row]).all_equal();
     keys.iter().filter(is_shared).filter_map(|key| key.short(rows[0])).join(", ")
 }
 
+/// Groups the curves that can share axes, because they have the same kind of load and count the same tokens. A
+/// campaign also has a separate group for each model.
+fn comparable_curves(rows: &Rows, keys: &[&RowKey]) -> Vec<Vec<usize>> {
+    let model_key = keys.iter().find(|key| key.title == "model").filter(|_| rows.is_a_campaign());
+    group_by(0..rows.of_curves.len(), |&curve| {
+        let row = rows.of_curves[curve].start;
+        let settings = &rows.cells[row].settings;
+        (settings.load.level_name(), settings.work.counted, model_key.map(|key| &key.values[row]))
+    })
+}
+
+/// In a campaign that compares configurations, makes a group for each workload. Otherwise the curves stay together.
+fn split_by_workload(curves: Vec<usize>, rows: &Rows, keys: &[&RowKey]) -> Vec<Vec<usize>> {
+    let first_row = |curve: usize| rows.of_curves[curve].start;
+    let has_one_configuration =
+        curves.iter().map(|&it| &rows.cells[first_row(it)].labels).all_equal();
+    if has_one_configuration || !rows.is_a_campaign() {
+        return vec![curves];
+    }
+    group_by(curves, |&curve| {
+        let workload_keys = keys.iter().filter(|key| key.is_of_workload());
+        workload_keys.map(|key| &key.values[first_row(curve)]).collect_vec()
+    })
+}
+
 impl<'a> Family<'a> {
     pub fn all(results: &'a Results, rows: &'a Rows<'a>) -> Vec<Self> {
         let keys: Vec<&RowKey> = rows.keys.iter().filter(|key| key.varies()).collect();
-        let first_row = |curve: &usize| rows.of_curves[*curve].start;
-        let cell = |curve: &usize| &rows.cells[first_row(curve)];
         let placings: HashMap<usize, &Placing> =
             results.ranking.iter().map(|it| (it.curve, it)).collect();
         let mut families = Vec::new();
-        for of_model in group_by(0..rows.of_curves.len(), |curve| {
-            let settings = &cell(curve).settings;
-            let model = keys
-                .iter()
-                .find(|key| key.title == "model")
-                .map(|key| &key.values[first_row(curve)]);
-            (
-                settings.load.level_name(),
-                settings.work.counted,
-                model.filter(|_| rows.is_a_campaign()),
-            )
-        }) {
-            let has_rivals = !of_model.iter().map(|curve| &cell(curve).labels).all_equal();
-            let workload = |curve: &usize| {
-                let of_workload = keys
-                    .iter()
-                    .filter(|key| key.is_of_workload() && has_rivals && rows.is_a_campaign());
-                of_workload.map(|key| &key.values[first_row(curve)]).collect_vec()
-            };
-            for (place, curves) in group_by(of_model, workload).into_iter().enumerate() {
-                let firsts = curves.iter().map(first_row).collect_vec();
-                let member = |&curve: &usize| Member {
-                    name: name_among(first_row(&curve), &firsts, &keys),
-                    rows: rows.of_curves[curve]
-                        .clone()
-                        .filter(|&row| !rows.cells[row].exploration)
-                        .collect(),
-                    first_row: first_row(&curve),
-                    best_row: rows.best_of(curve),
-                    placing: placings.get(&curve).copied(),
+        for comparable in comparable_curves(rows, &keys) {
+            for (index, curves) in split_by_workload(comparable, rows, &keys).iter().enumerate() {
+                let first_rows = curves.iter().map(|&it| rows.of_curves[it].start).collect_vec();
+                let member = |&curve: &usize| {
+                    let curve_rows = rows.of_curves[curve].clone();
+                    Member {
+                        name: name_among(curve_rows.start, &first_rows, &keys),
+                        first_row: curve_rows.start,
+                        rows: curve_rows.filter(|&row| !rows.cells[row].exploration).collect(),
+                        best_row: rows.best_of(curve),
+                        placing: placings.get(&curve).copied(),
+                    }
                 };
                 let members = curves.iter().map(member).collect();
-                families.push(Self::new(rows, subject_of(&firsts, &keys), place == 0, members));
+                families.push(Self::new(rows, subject_of(&first_rows, &keys), index == 0, members));
             }
         }
         families
@@ -106,23 +112,24 @@ impl<'a> Family<'a> {
         let gpus: Option<Vec<u32>> = measured.map(|cell| Some(cell.gpus_per_server()?.0)).collect();
         let is_per_gpu = gpus.is_some_and(|gpus| !gpus.iter().all_equal());
         let mut family = Self { rows, subject, is_first_workload, members, best: None, is_per_gpu };
-        let merits = family
+        let throughputs = family
             .members
             .iter()
             .enumerate()
-            .filter_map(|(place, it)| Some((place, family.merit(it)?)));
-        family.best = merits.max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(place, _)| place);
+            .filter_map(|(index, it)| Some((index, family.best_throughput(it)?)));
+        family.best = throughputs.max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(index, _)| index);
         family
     }
 
-    /// As the ranking has it, if that has it.
-    pub fn merit(&self, member: &Member) -> Option<f64> {
+    /// The member's throughput in the ranking, or else at its best level. The value is per GPU if `is_per_gpu`. None
+    /// if the member has no best level.
+    pub fn best_throughput(&self, member: &Member) -> Option<f64> {
         let cell = &self.rows.cells[member.best_row?];
-        let all = member.placing.and_then(|it| it.output_tokens_per_s).or(cell.throughput())?;
-        Some(all / self.gpus(cell))
+        let total = member.placing.and_then(|it| it.output_tokens_per_s).or(cell.throughput())?;
+        Some(total / self.gpus(cell))
     }
 
-    /// What a throughput is divided by.
+    /// The divisor for the cell's throughput: its GPU count if `is_per_gpu`, and otherwise 1.
     pub fn gpus(&self, cell: &CellResult) -> f64 {
         cell.gpus_per_server().filter(|_| self.is_per_gpu).map_or(1.0, |(gpus, _)| gpus.into())
     }
@@ -131,7 +138,7 @@ impl<'a> Family<'a> {
         Some(&self.members[self.best?])
     }
 
-    /// The one that a title speaks of: the best, or else any that was measured.
+    /// The member that a chart's title describes: the best member, or else the first member that was measured.
     pub fn main(&self) -> &Member<'a> {
         let was_measured =
             |it: &&Member| it.rows.iter().any(|&row| self.rows.cells[row].headline.is_some());
@@ -163,9 +170,9 @@ impl<'a> Family<'a> {
     }
 
     pub fn series(&self, point: impl Fn(usize) -> Option<Point>) -> Vec<Series> {
-        let series = |(place, member): (usize, &Member)| Series {
+        let series = |(index, member): (usize, &Member)| Series {
             name: member.name.clone(),
-            role: if self.best == Some(place) && self.members.len() > 1 {
+            role: if self.best == Some(index) && self.members.len() > 1 {
                 Role::Best
             } else {
                 Role::Plain
@@ -175,7 +182,7 @@ impl<'a> Family<'a> {
         self.members.iter().enumerate().map(series).collect()
     }
 
-    /// A row's figure at its load. A cell that failed has a mark, and no figure.
+    /// The point for a row's figure `y`, at the row's load. A failed cell gets a cross and no y value.
     pub fn point(&self, row: usize, y: Option<f64>) -> Option<Point> {
         let cell = &self.rows.cells[row];
         let (curve, level) = self.rows.levels[row];

@@ -1,5 +1,5 @@
-//! Charts as data: each with the finding that is its title, and every point that it has. The page only
-//! draws them.
+//! Builds charts as data. Each chart has all its points, and a title that states its finding. The page's script
+//! only draws the charts.
 
 mod by_load;
 mod chart;
@@ -21,20 +21,20 @@ use sections::Section;
 
 pub fn of_run(results: &Results, rows: &Rows) -> Charts {
     let families = Family::all(results, rows);
-    let each = |heading, charts: fn(&Family) -> Vec<Option<Chart>>| Section {
+    let section = |heading, charts: fn(&Family) -> Vec<Option<Chart>>| Section {
         heading,
         charts: families.iter().flat_map(charts).flatten().collect(),
     };
     let sections = vec![
-        each("Throughput and latency by load", by_load::throughput_and_latencies),
-        each("Throughput and speed per user", |it| vec![trade_off::chart(it)]),
-        each("Where the time goes", |it| vec![by_load::time_spent(it), by_load::cache(it)]),
-        each("Tensor parallelism and precision", |it| {
+        section("Throughput and latency by load", by_load::throughput_and_latencies),
+        section("Throughput and speed per user", |it| vec![trade_off::chart(it)]),
+        section("Where the time goes", |it| vec![by_load::time_spent(it), by_load::cache(it)]),
+        section("Tensor parallelism and precision", |it| {
             vec![scaling::by_size(it), scaling::speedup(it)]
         }),
         Section { heading: "Long contexts", charts: scaling::by_length(rows) },
-        each("Speculation", by_load::speculation),
-        each("GPUs", by_load::gpus),
+        section("Speculation", by_load::speculation),
+        section("GPUs", by_load::gpus),
     ];
     // The histograms of a single cell take the place of the main chart.
     if rows.cells.len() == 1 {

@@ -1,4 +1,4 @@
-//! The charts that cut across curves: by tensor-parallel size, against a baseline, and by length.
+//! The charts that compare curves: by tensor-parallel size, against a baseline, and by length.
 
 use super::chart::{Axis, Chart, Mark, Point, Rule, Series};
 use super::family::{Family, name_among, subject_of};
@@ -17,66 +17,80 @@ use crate::report::text::shown;
 use crate::report::wording::charts;
 use itertools::Itertools;
 
-/// A ratio of throughputs that are known less well than this is mostly noise.
-const WIDEST_TO_SCALE: f64 = 0.1;
+/// If a throughput's margin of error is above this share, a ratio with that throughput is mostly noise.
+const MAX_MARGIN_FOR_RATIO: f64 = 0.1;
 
 /// The varying keys, except those on a chart's x axis.
-fn keys_but<'a>(rows: &'a Rows, along: &[&str]) -> Vec<&'a RowKey> {
-    rows.keys.iter().filter(|key| key.varies() && !along.contains(&key.title.as_str())).collect()
+fn keys_except<'a>(rows: &'a Rows, on_x_axis: &[&str]) -> Vec<&'a RowKey> {
+    rows.keys
+        .iter()
+        .filter(|key| key.varies() && !on_x_axis.contains(&key.title.as_str()))
+        .collect()
 }
 
-/// A series for each combination of the keys, with its points in order.
-fn across(all: &[usize], keys: &[&RowKey], points: impl Fn(&[usize]) -> Vec<Point>) -> Vec<Series> {
+/// A series for each combination of the keys' values, with its points sorted by x.
+fn series_by_keys(
+    all: &[usize],
+    keys: &[&RowKey],
+    points: impl Fn(&[usize]) -> Vec<Point>,
+) -> Vec<Series> {
     let groups =
         group_by(all.iter().copied(), |&row| keys.iter().map(|key| &key.values[row]).collect_vec());
-    let firsts = groups.iter().map(|rows| rows[0]).collect_vec();
+    let first_rows = groups.iter().map(|rows| rows[0]).collect_vec();
     let series = groups.iter().map(|rows| {
         let mut points = points(rows);
         points.sort_by(|a, b| a.x.total_cmp(&b.x));
-        Series { name: name_among(rows[0], &firsts, keys), points, ..Series::default() }
+        Series { name: name_among(rows[0], &first_rows, keys), points, ..Series::default() }
     });
     series.collect()
 }
 
-/// At the highest load that has two sizes, and if it can be, none that is rough.
+/// The level for the chart of TP efficiency: the highest load that was measured with two tensor-parallel sizes. A
+/// load where any throughput has a wide margin of error is used only if there is no other such load.
+fn level_for_tp_efficiency<'a>(family: &Family<'a>) -> Option<&'a Level> {
+    let rows = family.rows;
+    let level_of = |row: usize| rows.levels[row].1;
+    let has_efficiency =
+        |&row: &usize| TP_EFFICIENCY.value(&rows.cells[row]).is_some_and(|share| share != 1.0);
+    let is_noisy =
+        |&row: &usize| margin_of(&rows.cells[row], level_of(row)) > Some(MAX_MARGIN_FOR_RATIO);
+    let noisy_loads =
+        family.all_rows().filter(is_noisy).map(|row| level_of(row).load).collect_vec();
+    let candidates = family.all_rows().filter(has_efficiency).map(level_of);
+    candidates.max_by_key(|level| (!noisy_loads.contains(&level.load), level.load.to_bits()))
+}
+
+/// The TP efficiency at each tensor-parallel size, at one load.
 pub fn by_size(family: &Family) -> Option<Chart> {
     let rows = family.rows;
-    let scales =
-        |row: &usize| TP_EFFICIENCY.value(&rows.cells[*row]).is_some_and(|share| share != 1.0);
-    let is_rough =
-        |row: &usize| margin_of(&rows.cells[*row], rows.levels[*row].1) > Some(WIDEST_TO_SCALE);
-    let rough_loads =
-        family.all_rows().filter(is_rough).map(|row| rows.levels[row].1.load).collect_vec();
-    let merit = |level: &Level| (!rough_loads.contains(&level.load), level.load.to_bits());
-    let top = family
-        .all_rows()
-        .filter(scales)
-        .map(|row| rows.levels[row].1)
-        .max_by_key(|level| merit(level))?;
-    let at_top = family.all_rows().filter(|&row| rows.levels[row].1.load == top.load).collect_vec();
+    let level = level_for_tp_efficiency(family)?;
+    let at_level =
+        family.all_rows().filter(|&row| rows.levels[row].1.load == level.load).collect_vec();
     let point = |&row: &usize| {
         let cell = &rows.cells[row];
         let efficiency = TP_EFFICIENCY.value(cell).map(|share| share * 100.0);
         Some(Point { x: cell.tensor_parallel()?, ..family.point(row, efficiency)?.unringed() })
     };
-    let mut series = across(&at_top, &keys_but(rows, &TP_LABELS), |rows| {
+    let mut all_series = series_by_keys(&at_level, &keys_except(rows, &TP_LABELS), |rows| {
         rows.iter().filter_map(point).collect()
     });
-    let known =
-        |series: &Series| series.points.iter().filter_map(|it| Some((it.x, it.y?))).collect_vec();
-    let main = series.iter().max_by_key(|series| known(series).len())?;
-    let [(smallest, _), .., (largest, efficiency)] = known(main)[..] else { return None };
-    let titled = family.chart_about(
-        &charts::tp_efficiency(&top.name, [smallest, largest], efficiency / 100.0),
-        &main.name,
-    );
-    for one in &mut series {
-        if let Some(&(own, _)) = known(one).first().filter(|(size, _)| *size != smallest) {
-            one.name += &format!(" (relative to TP{own})");
+
+    let main = all_series.iter().max_by_key(|series| series.measured_points().len())?;
+    let [(smallest, _), .., (largest, efficiency)] = main.measured_points()[..] else {
+        return None;
+    };
+    let finding = charts::tp_efficiency(&level.name, [smallest, largest], efficiency / 100.0);
+    let titled = family.chart_about(&finding, &main.name);
+
+    for series in &mut all_series {
+        if let Some(&(first_size, _)) = series.measured_points().first()
+            && first_size != smallest
+        {
+            series.name += &format!(" (relative to TP{first_size})");
         }
     }
     let (x, y) = (Axis::logarithmic("tensor-parallel size"), Axis::linear("TP efficiency (%)"));
-    Chart { x, y, series, ..titled }.if_it_has_a_line()
+    Chart { x, y, series: all_series, ..titled }.if_it_has_a_line()
 }
 
 pub fn speedup(family: &Family) -> Option<Chart> {
@@ -84,16 +98,16 @@ pub fn speedup(family: &Family) -> Option<Chart> {
     let (label, baseline) = &family.any_cell().goals.baseline;
     let value = |row: usize| {
         let cell = &rows.cells[row];
-        SPEEDUP
-            .value(cell)
-            .filter(|_| cell.labels.get(label).is_some_and(|it| !it.eq_ignore_ascii_case(baseline)))
+        let is_baseline = cell.labels.get(label)?.eq_ignore_ascii_case(baseline);
+        if is_baseline { None } else { SPEEDUP.value(cell) }
     };
-    // The largest of all would be that of the noisiest cell.
-    let typical = family
+    // The title uses each member's median, because the largest single speed-up would come from the noisiest
+    // cell.
+    let medians = family
         .members
         .iter()
         .filter_map(|it| Some((it, median(it.rows.iter().copied().filter_map(value))?)));
-    let (member, most) = typical.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    let (member, best_median) = medians.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     let mut series = family.series(|row| family.point(row, Some(value(row)?)).map(Point::unringed));
     series.iter_mut().for_each(|series| series.role = Default::default());
     let chart = Chart {
@@ -101,17 +115,17 @@ pub fn speedup(family: &Family) -> Option<Chart> {
         y: Axis::linear(format!("throughput as a ratio to {baseline}")),
         series,
         rules: vec![Rule { is_upright: false, at: 1.0, name: baseline.clone() }],
-        ..family.chart(&charts::best_speedup(baseline, most), member)
+        ..family.chart(&charts::best_speedup(baseline, best_median), member)
     };
     chart.if_it_has_a_line()
 }
 
-/// A length that the cells of a model differ in.
+/// A token length that may differ between the cells of one model.
 struct Length {
     key: &'static str,
     name: &'static str,
     of: fn(&CellResult) -> Option<f64>,
-    /// Each figure has a name and a unit.
+    /// The metrics to draw against this length, each with its name and its unit.
     figures: &'static [(&'static Metric, &'static str, &'static str)],
 }
 
@@ -150,7 +164,8 @@ pub fn by_length(rows: &Rows) -> Vec<Chart> {
 }
 
 impl Length {
-    /// Memory is at the highest load, and the rest at the lowest. Trouble at any load is marked.
+    /// Draws KV cache use at the highest load, and any other metric at the lowest load. A cross marks a length that
+    /// had a failure or a preemption at any load.
     fn chart(
         &self,
         rows: &Rows,
@@ -158,44 +173,23 @@ impl Length {
         (metric, name, unit): (&'static Metric, &str, &str),
     ) -> Option<Chart> {
         let is_of_memory = *metric == KV_SHARE;
-        let levels = of_model
-            .iter()
-            .map(|&row| rows.levels[row].1)
-            .minmax_by(|a, b| a.load.total_cmp(&b.load));
-        let (lowest, highest) = levels.into_option()?;
+        let levels = of_model.iter().map(|&row| rows.levels[row].1);
+        let (lowest, highest) = levels.minmax_by(|a, b| a.load.total_cmp(&b.load)).into_option()?;
         let level = if is_of_memory { highest } else { lowest };
-        let keys = keys_but(rows, &[self.key]);
-        let point = |of_length: &Vec<usize>| {
-            let row = *of_length.iter().find(|&&row| rows.levels[row].1.load == level.load)?;
-            let cell = &rows.cells[row];
-            let y = cell
-                .headline
-                .and(metric.value(cell))
-                .map(|it| if is_of_memory { it * 100.0 } else { it });
-            let note = of_length.iter().find_map(|&row| {
-                let cell = &rows.cells[row];
-                let trouble = charts::trouble(cell.status, PREEMPTIONS.value(cell) > Some(0.0))?;
-                Some(format!("{trouble} at {}", rows.levels[row].1.name))
-            });
-            let mark = if note.is_some() { Mark::Crossed } else { Mark::Plain };
-            (y.is_some() || note.is_some()).then_some(Point {
-                x: (self.of)(cell)?,
-                y,
-                row: Some(row),
-                mark,
-                note,
-                ..Point::default()
-            })
-        };
-        let series = across(of_model, &keys, |all| {
-            let by_length =
-                group_by(all.iter().copied(), |&row| (self.of)(&rows.cells[row]).map(f64::to_bits));
-            by_length.iter().filter_map(point).collect()
+
+        let keys = keys_except(rows, &[self.key]);
+        let length_of = |&row: &usize| (self.of)(&rows.cells[row]).map(f64::to_bits);
+        let series = series_by_keys(of_model, &keys, |of_series| {
+            let by_length = group_by(of_series.iter().copied(), length_of);
+            by_length.iter().filter_map(|it| self.point(rows, it, level, metric)).collect()
         });
+
         let limits = if is_of_memory { None } else { limits(&series) };
-        let (finding, about) =
-            limits.map(|text| (text, "")).or_else(|| self.change(&series, metric, name))?;
-        let titled = Chart::titled(&subject_of(of_model, &keys), &finding, about);
+        let (finding, series_name) = match limits {
+            Some(finding) => (finding, ""),
+            None => self.change(&series, metric, name)?,
+        };
+        let titled = Chart::titled(&subject_of(of_model, &keys), &finding, series_name);
         let chart = Chart {
             x: Axis { name: self.name.to_owned(), is_logarithmic: self.key == "input" },
             y: Axis::linear(format!("{name} at {} ({unit})", level.name)),
@@ -205,24 +199,49 @@ impl Length {
         chart.if_it_has_a_line()
     }
 
-    /// The finding, and the name of the series that it is about.
+    /// The point for one length, at the load of `level`. `of_length` has the rows with that length, at every load.
+    fn point(
+        &self,
+        rows: &Rows,
+        of_length: &[usize],
+        level: &Level,
+        metric: &'static Metric,
+    ) -> Option<Point> {
+        let row = *of_length.iter().find(|&&row| rows.levels[row].1.load == level.load)?;
+        let cell = &rows.cells[row];
+        let scale = if *metric == KV_SHARE { 100.0 } else { 1.0 };
+        let y = cell.headline.and(metric.value(cell)).map(|value| value * scale);
+        let note = of_length.iter().find_map(|&row| problem_at(rows, row));
+        if y.is_none() && note.is_none() {
+            return None;
+        }
+        let mark = if note.is_some() { Mark::Crossed } else { Mark::Plain };
+        Some(Point { x: (self.of)(cell)?, y, row: Some(row), mark, note, ..Point::default() })
+    }
+
+    /// Describes how the metric changes from the shortest length to the longest. Also returns the name of the
+    /// series that the description is about.
     fn change<'a>(
         &self,
         all: &'a [Series],
         metric: &Metric,
         name: &str,
     ) -> Option<(String, &'a str)> {
-        let known = |series: &Series| {
-            series.points.iter().filter_map(|it| Some((it.x, it.y?))).collect_vec()
-        };
-        let main = all.iter().rev().max_by_key(|series| known(series).len())?;
-        let [(shortest, from), .., (longest, to)] = known(main)[..] else { return None };
+        let main = all.iter().rev().max_by_key(|series| series.measured_points().len())?;
+        let [(shortest, from), .., (longest, to)] = main.measured_points()[..] else { return None };
         let [from, to] =
             [from, to].map(|it| shown(metric, if *metric == KV_SHARE { it / 100.0 } else { it }));
         let [shortest, longest] =
             [shortest, longest].map(|tokens| format!("{} {}", count(tokens as u64), self.name));
         Some((charts::change(name, [(from, shortest), (to, longest)]), &main.name))
     }
+}
+
+/// Describes the failure or the preemptions of a row, with the row's load. None if the row had neither.
+fn problem_at(rows: &Rows, row: usize) -> Option<String> {
+    let cell = &rows.cells[row];
+    let problem = charts::trouble(cell.status, PREEMPTIONS.value(cell) > Some(0.0))?;
+    Some(format!("{problem} at {}", rows.levels[row].1.name))
 }
 
 /// The lengths at which configurations stop working. A configuration that never worked has no such length.

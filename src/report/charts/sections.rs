@@ -10,12 +10,12 @@ pub struct Section {
 pub struct Charts {
     /// The chart beside the result.
     pub main: Option<Chart>,
-    /// In the order of the page.
+    /// The sections, in page order.
     pub sections: Vec<Section>,
 }
 
 impl Charts {
-    /// Without a main chart, the first chart of the sections takes that place.
+    /// If `main` is None, the first chart of the sections becomes the main chart.
     pub fn new(main: Option<Chart>, mut sections: Vec<Section>) -> Self {
         let first = || {
             Some(sections.iter_mut().find(|section| !section.charts.is_empty())?.charts.remove(0))
@@ -29,7 +29,7 @@ impl Charts {
         Self { main: None, sections }
     }
 
-    /// In the order of the page.
+    /// All the charts, in page order.
     pub fn all(&self) -> impl Iterator<Item = &Chart> {
         self.main.iter().chain(self.sections.iter().flat_map(|section| &section.charts))
     }

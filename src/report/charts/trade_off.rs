@@ -28,7 +28,7 @@ pub fn chart(family: &Family) -> Option<Chart> {
     if !family.members.iter().map(|it| &cells[it.first_row].labels).all_equal() {
         series.insert(0, frontier(&series, family));
     }
-    let which = limit.map_or("median".to_owned(), |limit| {
+    let speed_statistic = limit.map_or("median".to_owned(), |limit| {
         format!("{}% of requests get at least this", limit.percentile)
     });
     let unit = if family.is_per_gpu { "tokens/s per GPU" } else { "tokens/s" };
@@ -37,7 +37,7 @@ pub fn chart(family: &Family) -> Option<Chart> {
         Rule { is_upright: true, at, name: format!("SLO: {} tokens/s", number(at)) }
     });
     let chart = Chart {
-        x: Axis::linear(format!("tokens/s per user ({which})")),
+        x: Axis::linear(format!("tokens/s per user ({speed_statistic})")),
         y: Axis::linear(format!(
             "{unit} (the labels give the {})",
             family.any_cell().settings.load.level_name()
@@ -57,14 +57,14 @@ fn finding(family: &Family, unit: &str) -> String {
     });
     let per_user = measured.and_then(|best| PER_USER.value(&family.rows.cells[best.best_row?]));
     charts::best_throughput(
-        best.and_then(|best| family.merit(best)),
+        best.and_then(|best| family.best_throughput(best)),
         unit,
         per_user,
         !family.any_cell().goals.slo.is_empty(),
     )
 }
 
-/// Whether the line between two neighbours of some series passes above the point.
+/// Whether a line segment between two adjacent points of some series passes above `point`.
 fn lies_below_a_line(point: &Point, lines: &[Vec<&Point>]) -> bool {
     lines.iter().flat_map(|line| line.iter().tuple_windows()).any(|(a, b)| {
         let share = (point.x - a.x) / (b.x - a.x);
@@ -73,7 +73,7 @@ fn lies_below_a_line(point: &Point, lines: &[Vec<&Point>]) -> bool {
     })
 }
 
-/// The sound points that nothing beats in both ways.
+/// The Pareto frontier: the valid points that no point or line exceeds in both throughput and per-user speed.
 fn frontier(all: &[Series], family: &Family) -> Series {
     let is_valid = |point: &&Point| point.row.is_some_and(|row| family.rows.levels[row].1.usable);
     let lines = all.iter().map(|it| it.points.iter().filter(is_valid).collect_vec()).collect_vec();

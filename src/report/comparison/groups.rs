@@ -1,4 +1,4 @@
-//! Each contender's ratios by category and by turn.
+//! Each set-up's ratios to the baseline, by category and by turn.
 
 use crate::answers::compare::{Comparison, Pair, Ratios};
 use crate::model::metric::{Metric, PER_USER, TTFT};
@@ -21,7 +21,7 @@ pub fn tables(comparisons: &[Comparison]) -> Vec<Table> {
     ]
 }
 
-/// A row for each contender at each load, and a column for each group.
+/// A row for each set-up at each load, and a column for each group.
 fn table<K: Ord + ToString>(
     comparisons: &[Comparison],
     metric: &'static Metric,

@@ -21,11 +21,11 @@ pub fn summary(lineup: &Lineup) -> Summary {
     let is_a_gate = !lineup.gates.is_empty();
     let names_runs = comparisons.len() > 1;
     let all = findings(lineup);
-    let worded = |is_a_detail: bool| {
+    let statements = |is_a_detail: bool| {
         let chosen = all.iter().filter(|finding| finding.is_a_detail(lineup) == is_a_detail);
         chosen.flat_map(|finding| comparison::of(finding, names_runs)).collect_vec()
     };
-    let mut findings = worded(false).into_iter();
+    let mut findings = statements(false).into_iter();
     let others = comparisons.iter().map(|comparison| &comparison.other).collect_vec();
     let heading = comparison::heading(&comparisons[0].baseline, &others, lineup.history.is_some());
     let is_simulated =
@@ -45,7 +45,7 @@ pub fn summary(lineup: &Lineup) -> Summary {
         result: findings.next().unwrap_or_default(),
         key_figures: key_figures_of(&all),
         findings: findings.collect(),
-        details: worded(true),
+        details: statements(true),
         warnings: warnings(lineup),
         settings: if is_a_gate { Vec::new() } else { speculation::settings(&lineup.speculation) },
         confirmations: if is_a_gate {
@@ -74,18 +74,23 @@ fn warnings(lineup: &Lineup) -> Vec<Statement> {
     let unfair = comparisons.iter().flat_map(|comparison| {
         comparison.unfair.iter().map(move |unfair| (&comparison.other, unfair))
     });
-    let kinds = group_by(unfair, |(_, unfair)| discriminant(*unfair)).into_iter().map(|alike| {
-        let (name, first) = alike[0];
-        let statement = fairness::of(first);
-        let place = if comparisons.len() > 1 { name.as_str() } else { "" };
-        Statement { topic: run::located(&statement.topic, place, alike.len() - 1), ..statement }
-    });
+    let kinds =
+        group_by(unfair, |(_, unfair)| discriminant(*unfair)).into_iter().map(|same_kind| {
+            let (name, first) = same_kind[0];
+            let statement = fairness::of(first);
+            let location = if comparisons.len() > 1 { name.as_str() } else { "" };
+            Statement {
+                topic: run::located(&statement.topic, location, same_kind.len() - 1),
+                ..statement
+            }
+        });
     let partly_matched =
         comparisons.iter().filter(|it| !it.unmatched.is_empty() && !it.cells.is_empty());
     kinds.chain(partly_matched.map(comparison::unmatched)).collect()
 }
 
-/// A line for each set-up, and a line for the hardware. A history has one set-up, and its table has the dates.
+/// A line for each set-up, and a line for the hardware if all the set-ups share it. A history gets a line for
+/// only its first run, because its table has the dates.
 pub fn what_was_tested(lineup: &Lineup) -> Vec<String> {
     let hardware = |tested: &Tested| {
         server::hardware(tested.hardware.as_deref(), tested.cells.iter().any(|cell| cell.simulated))

@@ -13,7 +13,7 @@ use crate::report::table::Table;
 use crate::report::text::shown;
 use crate::report::wording::{comparison, verdict};
 
-/// A contender's part in a pair.
+/// One side of a pair: the baseline, or the set-up that is compared with the baseline.
 struct Row<'a> {
     name: &'a str,
     pair: &'a Pair,

@@ -11,9 +11,10 @@ use crate::report::wording::phrases::{factor, factor_with_range};
 use crate::report::wording::speculation::{confirmation_caption, level_name, setting_caption};
 use itertools::Itertools;
 
-/// Acceptance is shown at the first positions, and after them at powers of two and the last.
+/// For a long draft, acceptance is shown at this many first positions. After those, it is shown at each power
+/// of two and at the last position.
 const FIRST_POSITIONS: usize = 4;
-/// Drafts of up to this length have it shown at every position.
+/// For a draft of up to this many tokens, acceptance is shown at every position.
 const SHORT_DRAFT: usize = 8;
 
 pub fn tables(studies: &Studies) -> Vec<Table> {
@@ -44,7 +45,7 @@ pub fn confirmations(studies: &Studies) -> Vec<Snippet> {
 }
 
 fn add_parts(table: &mut Table, parts: &[Parts]) {
-    let ratios = |ratio: fn(&Parts) -> f64| parts.iter().map(move |one| Some(factor(ratio(one))));
+    let ratios = |ratio: fn(&Parts) -> f64| parts.iter().map(move |it| Some(factor(ratio(it))));
     table.figures("tokens per step", Essential, ratios(|parts| parts.tokens_per_step));
     table.figures("step time", Essential, ratios(|parts| parts.step_time));
     table.figures("decoding speed", Essential, ratios(|parts| parts.decode_speedup));
@@ -61,8 +62,8 @@ fn by_load(study: &Study) -> Table {
         Essential,
         levels.iter().map(|level| level.engine_speedup.map(factor)),
     );
-    let in_all = |level: &Level| Some(factor(level.engine_speedup? * level.parts.decode_speedup));
-    table.figures("total", Spare(1), levels.iter().map(in_all));
+    let total = |level: &Level| Some(factor(level.engine_speedup? * level.parts.decode_speedup));
+    table.figures("total", Spare(1), levels.iter().map(total));
 
     let longest = levels.iter().map(|level| level.acceptance_by_position.len()).max().unwrap_or(0);
     let is_shown = |&position: &usize| {
@@ -81,7 +82,7 @@ fn by_load(study: &Study) -> Table {
     table
 }
 
-/// At the first load only.
+/// The effect of speculation on each category, at the first load only.
 fn by_category(study: &Study) -> Table {
     let level = &study.levels[0];
     let mut table = Table::default().titled(&format!(
@@ -97,7 +98,7 @@ fn by_category(study: &Study) -> Table {
         table.figures(
             "acceptance",
             Spare(1),
-            parts.iter().map(|one| one.acceptance_rate.map(percent)),
+            parts.iter().map(|it| it.acceptance_rate.map(percent)),
         );
     }
     table
@@ -106,29 +107,29 @@ fn by_category(study: &Study) -> Table {
 fn advice_table(advice: &[&Advice]) -> Table {
     let Advice { arms, without, .. } = advice[0];
     let mut table = Table::default().titled(&captions::draft_advice(arms, without));
-    let column = |text: fn(&Advice) -> Option<String>| advice.iter().map(move |one| text(one));
-    table.words("workload", column(|one| (!one.workload.is_empty()).then(|| one.workload.clone())));
-    table.figures("concurrency", Essential, column(|one| Some(one.concurrency.to_string())));
+    let column = |text: fn(&Advice) -> Option<String>| advice.iter().map(move |it| text(it));
+    table.words("workload", column(|it| (!it.workload.is_empty()).then(|| it.workload.clone())));
+    table.figures("concurrency", Essential, column(|it| Some(it.concurrency.to_string())));
     table.figures(
         "draft tokens",
         Essential,
-        column(|one| Some(if one.drafts == 0 { "off".to_owned() } else { one.drafts.to_string() })),
+        column(|it| Some(if it.drafts == 0 { "off".to_owned() } else { it.drafts.to_string() })),
     );
-    table.figures("decoding speed", Essential, column(|one| Some(speedup(one))));
+    table.figures("decoding speed", Essential, column(|it| Some(speedup(it))));
     table.figures(
         "step without drafts",
         Spare(1),
-        column(|one| Some(text::times(&[one.plain_step_ms]))),
+        column(|it| Some(text::times(&[it.plain_step_ms]))),
     );
-    table.figures("fixed cost", Spare(1), column(|one| Some(text::times(&[one.fixed_ms?]))));
+    table.figures("fixed cost", Spare(1), column(|it| Some(text::times(&[it.fixed_ms?]))));
     table.figures(
         "cost per draft token",
         Spare(1),
-        column(|one| Some(text::times(&[one.per_drafted_token_ms?]))),
+        column(|it| Some(text::times(&[it.per_drafted_token_ms?]))),
     );
     table.words(
         "",
-        column(|one| Some(if one.measured { "measured" } else { "predicted" }.to_owned())),
+        column(|it| Some(if it.measured { "measured" } else { "predicted" }.to_owned())),
     );
     table
 }

@@ -1,14 +1,15 @@
 // The details of one cell: its distributions, its figures over time, its first requests, and its errors.
 
-const CELL = ["id", "name", "keys", "remarks", "troubles", "command", "distributions", "series", "timeline", "histograms"];
+const CELL = ["id", "name", "keys", "remarks", "problems", "command", "distributions", "series", "timeline", "histograms"];
 const BIN = { ms: 0, tokensPerSecond: 1, inFlight: 2, e2e: 3, ttft: 4, waiting: 5, watts: 6, failed: 7 };
 
 const cells = data.cells.map(values => Object.fromEntries(CELL.map((name, index) => [name, values[index]])));
 
-// The histograms go to `latencies`, if it is given. The holders must be on the page, so that charts know their width.
+// Adds a cell's details to `holder`. The histograms go to `latencies` instead, if it is given. Both elements
+// must already be on the page, so that the charts can read their width.
 function fillWithCell(holder, cell, latencies) {
   const paragraphs = (indexes, kind) => indexes.map(index => make("p", { class: kind }, data.texts[index]));
-  holder.append(make("h2", {}, `Details: ${cell.name}`), ...paragraphs(cell.remarks, ""), ...paragraphs(cell.troubles, "warning"));
+  holder.append(make("h2", {}, `Details: ${cell.name}`), ...paragraphs(cell.remarks, ""), ...paragraphs(cell.problems, "warning"));
   holder.append(distributionTable(cell));
   const histograms = cell.histograms.map((bins, index) => [`Distribution of ${data.histograms[index]}`, bins && (width => histogram(data.histograms[index], bins, width))]);
   addCharts(latencies ?? holder, histograms);
@@ -24,7 +25,8 @@ function fillWithCell(holder, cell, latencies) {
   if (cell.distributions.some(Boolean)) holder.append(make("p", { class: "note" }, `In the run's folder, requests.csv lists the requests of cell ${cell.id}.`));
 }
 
-// Each plot is a title, and a function from a width to the plot. A plot without that function is left out.
+// Each plot is a pair: a title, and a function that draws the plot at a given width. A plot without a function
+// is left out.
 function addCharts(holder, allPlots) {
   const plots = allPlots.filter(([, draw]) => draw);
   const figures = plots.map(([title]) => make("figure", {}, make("figcaption", {}, title)));
@@ -39,7 +41,7 @@ function distributionTable(cell) {
   return make("div", { class: "scroll" }, make("table", {}, make("thead", {}, row("th", "", data.statistics)), make("tbody", {}, rows)));
 }
 
-// Null if there is no line to draw.
+// Returns a function that draws the lines at a given width, or null if there is no line to draw.
 function overTime(cell, unit, lines) {
   const points = index => cell.series.filter(bin => bin[index] != null).map(bin => [bin[BIN.ms] / 1000, bin[index]]);
   const series = lines.map(([name, index], colour) => ({ name, colour, points: points(index) })).filter(it => it.points.length > 1);

@@ -16,11 +16,12 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-/// The most bins and bars of all the cells together, which with the next keeps the page small.
+/// The budget for time bins, which all the cells share to keep the page small. Request bars have the same
+/// budget.
 const ALL_STEPS: usize = 6000;
-/// However many cells there are, each keeps so many.
+/// Each cell may keep this many time bins and request bars, even if the total then exceeds `ALL_STEPS`.
 const MIN_STEPS: usize = 16;
-const DISTRIBUTED: [&Metric; 5] = [&TTFT, &TPOT, &E2E, &ITL, &STEP_TIME];
+const WITH_DISTRIBUTIONS: [&Metric; 5] = [&TTFT, &TPOT, &E2E, &ITL, &STEP_TIME];
 const WITH_HISTOGRAMS: [&Metric; 3] = [&TTFT, &TPOT, &E2E];
 const STATISTICS: [&str; 7] = ["count", "mean", "p50", "p90", "p95", "p99", "max"];
 
@@ -28,7 +29,7 @@ const STATISTICS: [&str; 7] = ["count", "mean", "p50", "p90", "p95", "p99", "max
 struct Texts(IndexSet<String>);
 
 impl Texts {
-    fn place_of(&mut self, text: &str) -> usize {
+    fn index_of(&mut self, text: &str) -> usize {
         self.0.insert_full(text.to_owned()).0
     }
 }
@@ -42,23 +43,23 @@ pub fn data(rows: &Rows) -> Value {
         let name = row_keys::name_with_load(row, cell, &rows.keys);
         let values = keys
             .iter()
-            .map(|key| texts.place_of(key.values[row].as_deref().unwrap_or("none")))
+            .map(|key| texts.index_of(key.values[row].as_deref().unwrap_or("none")))
             .collect_vec();
-        let [remarks, troubles] = [remarks(cell), troubles(cell)]
-            .map(|all| all.iter().map(|it| texts.place_of(it)).collect_vec());
+        let [remarks, problems] = [remarks(cell), problems(cell)]
+            .map(|all| all.iter().map(|it| texts.index_of(it)).collect_vec());
         let command = cell
             .server
             .launch
             .as_ref()
-            .map(|it| texts.place_of(&without_folders(&it.launch.line())));
+            .map(|it| texts.index_of(&without_folders(&it.launch.line())));
         let first_requests = cell.detail.first_requests.iter().take(steps).map(bar).collect_vec();
-        // In the order of `CELL` in `cell.js`.
+        // The fields are in the order of `CELL` in `cell.js`.
         cells.push(json!([
             cell.id,
             name,
             values,
             remarks,
-            troubles,
+            problems,
             command,
             distributions(cell),
             series(cell, steps),
@@ -68,9 +69,9 @@ pub fn data(rows: &Rows) -> Value {
     }
     json!({
         "filters": keys.iter().map(|key| key.heading()).collect_vec(),
-        "figures": DISTRIBUTED.map(Metric::title),
+        "figures": WITH_DISTRIBUTIONS.map(Metric::title),
         "statistics": STATISTICS,
-    "histograms": WITH_HISTOGRAMS.map(|metric| metric.label),
+        "histograms": WITH_HISTOGRAMS.map(|metric| metric.label),
         "texts": texts.0,
         "cells": cells,
     })
@@ -93,57 +94,56 @@ fn histograms(cell: &CellResult) -> [Option<Vec<Value>>; WITH_HISTOGRAMS.len()] 
     })
 }
 
-fn troubles(cell: &CellResult) -> Vec<String> {
+fn problems(cell: &CellResult) -> Vec<String> {
     let errors =
         cell.figures.errors.iter().map(|it| format!("{} × {}", count(it.count), it.example));
     let warnings = cell.warnings.iter().map(|warning| warning::of(warning).text);
     cell.error.iter().map(ToString::to_string).chain(errors).chain(warnings).collect()
 }
 
-/// For each figure its statistics, separated by spaces. A percentile is left out if there are too few values for it.
-fn distributions(cell: &CellResult) -> [String; DISTRIBUTED.len()] {
-    DISTRIBUTED.map(|metric| {
+/// For each metric, its statistics separated by spaces. A dash replaces a percentile that has too few values.
+fn distributions(cell: &CellResult) -> [String; WITH_DISTRIBUTIONS.len()] {
+    WITH_DISTRIBUTIONS.map(|metric| {
         let Some(all) = metric.distribution(cell) else { return String::new() };
         let tails = [(90, all.p90), (95, all.p95), (99, all.p99)];
-        let tails =
-            tails.map(
-                |(percentile, it)| {
-                    if all.supports(percentile) { number(it) } else { ABSENT.to_owned() }
-                },
-            );
+        let if_supported = |(percentile, value)| {
+            if all.supports(percentile) { number(value) } else { ABSENT.to_owned() }
+        };
         [count(all.count), number(all.mean), number(all.p50)]
             .into_iter()
-            .chain(tails)
+            .chain(tails.map(if_supported))
             .chain([number(all.max)])
             .join(" ")
     })
 }
 
-/// In the order of `BIN` in `cell.js`. Times are whole milliseconds.
-fn series(cell: &CellResult, most: usize) -> Vec<Vec<Option<i64>>> {
+/// The cell's time series, merged into at most `max_bins` bins. Each bin is a list of whole numbers in the
+/// order of `BIN` in `cell.js`. Times are in milliseconds.
+fn series(cell: &CellResult, max_bins: usize) -> Vec<Vec<Option<i64>>> {
     let bins = &cell.detail.series;
     let merge = |bins: &[Bin]| {
-        let of = |value: fn(&Bin) -> Option<f64>| {
+        let mean_of = |value: fn(&Bin) -> Option<f64>| {
             mean(bins.iter().filter_map(value)).map(|it| it.round() as i64)
         };
         let mut all = vec![
-            of(|bin| Some(1e3 * (bin.start_s + bin.duration_s / 2.0))),
-            of(|bin| Some(bin.tokens_per_s)),
-            of(|bin| Some(bin.in_flight)),
-            of(|bin| bin.e2e_ms),
-            of(|bin| bin.ttft_ms),
-            of(|bin| bin.waiting),
-            of(|bin| bin.power_w),
+            mean_of(|bin| Some(1e3 * (bin.start_s + bin.duration_s / 2.0))),
+            mean_of(|bin| Some(bin.tokens_per_s)),
+            mean_of(|bin| Some(bin.in_flight)),
+            mean_of(|bin| bin.e2e_ms),
+            mean_of(|bin| bin.ttft_ms),
+            mean_of(|bin| bin.waiting),
+            mean_of(|bin| bin.power_w),
             Some(bins.iter().map(|bin| bin.failed as i64).sum())
                 .filter(|_| cell.figures.requests.failed > 0),
         ];
         while all.pop_if(|last| last.is_none()).is_some() {}
         all
     };
-    bins.chunks(bins.len().div_ceil(most).max(1)).map(merge).collect()
+    bins.chunks(bins.len().div_ceil(max_bins).max(1)).map(merge).collect()
 }
 
-/// When it was sent, and how long it then waited and decoded; and a mark if it did not succeed.
+/// A request's send time, waiting time and decoding time, in milliseconds. A fourth value of 1 marks a request
+/// that did not succeed.
 fn bar(bar: &Bar) -> Vec<i64> {
     let times = [bar.sent_s, bar.first_token_s - bar.sent_s, bar.ended_s - bar.first_token_s];
     times

@@ -1,10 +1,10 @@
 // Draws a chart as SVG, at a given width.
 
-// Okabe and Ito's colours, which colour-blind readers can tell apart.
+// Okabe and Ito's colours, which colour-blind readers can distinguish.
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c"];
 const DASHES = ["none", "6 3", "2 3", "8 3 2 3"];
-// Paths from a point's centre: a circle, a square, two triangles and a diamond. The lists of shapes and colours have
-// no common factor, so 35 series all look different.
+// Paths from a point's centre: a circle, a square, two triangles and a diamond. The numbers of shapes and of
+// colours have no common factor, so 35 series all look different.
 const SHAPES = [
   "m-3.4 0a3.4 3.4 0 1 0 6.8 0a3.4 3.4 0 1 0 -6.8 0", "m-3 -3h6v6h-6z", "m0 -4l4 7h-8z", "m0 4l4 -7h-8z", "m0 -4.2l4.2 4.2l-4.2 4.2l-4.2 -4.2z",
 ];
@@ -13,18 +13,19 @@ const PAPER = "var(--paper)";
 const RULE = { stroke: "currentColor", "stroke-dasharray": "4 3", "stroke-opacity": 0.8 };
 const MARK = { hollow: 1, ringed: 2, crossed: 3 };
 const POINT = ["x", "y", "row", "low", "high", "mark", "note", "label"];
-// In pixels.
+// The sizes in `PLOT` and `BAR` are in pixels.
 const PLOT = { left: 58, right: 22, shortest: 200, tallest: 270, below: 38, inset: 10, narrowest: 280 };
-const BAR = { thickness: 15, row: 22, widest: 70, valueWidth: 60, leastTickGap: 30 };
+const BAR = { thickness: 15, row: 22, widest: 70, valueWidth: 60, minTickGap: 30 };
 // A line with more points than this has no markers.
-const MOST_MARKERS = 30;
+const MAX_MARKERS = 30;
 
-// A series keeps its look in every chart, whatever the filters. Stacked bars have their own set of looks.
-const looks = { lines: new Map(), bars: new Map() };
+// Maps a series name to its style index. A series keeps its style in every chart, whatever the filters. Stacked
+// bars are numbered separately.
+const styleIndexes = { lines: new Map(), bars: new Map() };
 
-function lookOf(chart, series) {
+function styleOf(chart, series) {
   if (series.role == "frontier") return { line: { stroke: "currentColor", "stroke-opacity": 0.22, "stroke-width": 7 } };
-  const known = chart.bars.length > 0 ? looks.bars : looks.lines;
+  const known = chart.bars.length > 0 ? styleIndexes.bars : styleIndexes.lines;
   if (series.name && !known.has(series.name)) known.set(series.name, known.size);
   const index = series.colour ?? known.get(series.name) ?? 0;
   const line = {
@@ -40,19 +41,19 @@ function pointsOf(series) {
 }
 
 function yAxis(chart, values, from, to) {
-  const [least, most] = [Math.min(...values), Math.max(...values)];
+  const [min, max] = [Math.min(...values), Math.max(...values)];
   // Within a factor of about ten, a scale from zero is easier to read.
-  if (!chart.y.is_logarithmic || least <= 0 || most < 20 * least) return linearAxis(values, from, to);
-  const rounds = [];
-  for (let power = 10 ** Math.floor(Math.log10(least)); power < 10 * most; power *= 10) rounds.push(power, 3 * power);
-  const inside = rounds.slice(rounds.findLastIndex(it => it <= least), rounds.findIndex(it => it >= most) + 1);
+  if (!chart.y.is_logarithmic || min <= 0 || max < 20 * min) return linearAxis(values, from, to);
+  const roundValues = [];
+  for (let power = 10 ** Math.floor(Math.log10(min)); power < 10 * max; power *= 10) roundValues.push(power, 3 * power);
+  const inside = roundValues.slice(roundValues.findLastIndex(it => it <= min), roundValues.findIndex(it => it >= max) + 1);
   return logarithmicAxis(inside, from, to, FONT.line);
 }
 
 function xAxis(chart, values, from, to) {
   if (chart.bars.length > 0) {
     const each = (to - from) / chart.bars.length;
-    const ticks = [...chart.bars.keys()].filter(index => index % Math.ceil(BAR.leastTickGap / each) == 0);
+    const ticks = [...chart.bars.keys()].filter(index => index % Math.ceil(BAR.minTickGap / each) == 0);
     return { at: index => from + (index + 0.5) * each, ticks, each, name: index => chart.bars[index] };
   }
   if (!chart.x.is_logarithmic) {
@@ -63,7 +64,7 @@ function xAxis(chart, values, from, to) {
   return logarithmicAxis(values, from + PLOT.inset, to - PLOT.inset, (widest + 2) * FONT.width);
 }
 
-// An SVG with only the name of the y axis. `spots` will hold what the reader can point at.
+// An SVG with only the name of the y axis. `spots` will hold the positions that the reader can point at.
 function emptyPlot(chart, availableWidth) {
   const width = Math.max(PLOT.narrowest, availableWidth);
   const name = wrap(chart.y.name, width);
@@ -94,7 +95,7 @@ function drawChart(chart, allSeries, width) {
   if (chart.has_horizontal_bars) return drawHorizontalBars(chart, pointsOf(allSeries[0]), width);
   const points = allSeries.flatMap(pointsOf);
   const hasBars = chart.bars.length > 0;
-  const limits = isUpright => chart.rules.filter(rule => rule.is_upright == isUpright).map(rule => rule.at);
+  const limits = isVertical => chart.rules.filter(rule => rule.is_upright == isVertical).map(rule => rule.at);
   const heights = hasBars ? [100] : points.flatMap(it => [it.y, it.high]).filter(it => it != null);
   const plot = frame(chart, [...points.map(it => it.x), ...limits(true)], [...heights, ...limits(false)], width);
   for (const rule of chart.rules) drawRule(plot, rule);
@@ -106,7 +107,7 @@ function drawChart(chart, allSeries, width) {
   // Labels on every line of a crowded chart would hide the lines.
   const labelled = allSeries.filter(series => series.role == "best" || allSeries.length <= 3);
   drawLabels(plot, labelled.flatMap(pointsOf));
-  const seriesKeys = allSeries.map(series => [series.name, hasBars ? blockKey(lookOf(chart, series).line.stroke) : lineKey(lookOf(chart, series))]);
+  const seriesKeys = allSeries.map(series => [series.name, hasBars ? blockKey(styleOf(chart, series).line.stroke) : lineKey(styleOf(chart, series))]);
   return finish(plot, [...seriesKeys, ...chart.rules.map(rule => [rule.name, lineKey({ line: RULE })]), ...markKeys(points)]);
 }
 
@@ -150,7 +151,7 @@ function drawBars({ svg, x, y, spots }, chart, series, stacked) {
   const width = Math.min(0.7 * x.each, BAR.widest);
   for (const point of pointsOf(series)) {
     const [bottom, top] = [y.at(stacked[point.x]), y.at(stacked[point.x] += point.y)];
-    svg.append(make("rect", { x: x.at(point.x) - width / 2, y: top, width, height: bottom - top, fill: lookOf(chart, series).line.stroke }));
+    svg.append(make("rect", { x: x.at(point.x) - width / 2, y: top, width, height: bottom - top, fill: styleOf(chart, series).line.stroke }));
     const text = `${chart.x.name} ${chart.bars[point.x]}: ${series.name}, ${shown(point.y)}${chart.y.name}`;
     spots.push({ x: x.at(point.x), y: (bottom + top) / 2, text, row: point.row });
   }
@@ -178,7 +179,7 @@ function drawHorizontalBars(chart, points, width) {
 
 function drawLine(plot, chart, series) {
   const { svg, x, y, bottom, spots } = plot;
-  const { line, shape } = lookOf(chart, series);
+  const { line, shape } = styleOf(chart, series);
   const points = pointsOf(series);
   const corners = points.filter(it => it.y != null).map(it => `${x.at(it.x)},${y.at(it.y)}`);
   svg.append(make("polyline", { points: corners.join(" "), fill: "none", "stroke-linejoin": "round", ...line }));
@@ -189,7 +190,7 @@ function drawLine(plot, chart, series) {
       const low = Math.min(bottom, y.at(point.low) || bottom);
       svg.append(make("path", { d: `M${spot.x - 3} ${low}h6m-3 0V${y.at(point.high)}m-3 0h6`, stroke: line.stroke, fill: "none" }));
     }
-    if (points.length <= MOST_MARKERS || point.mark) svg.append(marker(spot, point.mark, line.stroke, shape));
+    if (points.length <= MAX_MARKERS || point.mark) svg.append(marker(spot, point.mark, line.stroke, shape));
     const interval = point.high == null ? "" : ` (${shown(point.low)} to ${shown(point.high)})`;
     const height = point.y == null ? null : `${chart.y.name}: ${shown(point.y)}${interval}`;
     const text = [series.name, point.label, `${chart.x.name}: ${shown(point.x)}`, height, point.note].filter(Boolean).join(" · ");

@@ -1,9 +1,9 @@
 // Puts a plot into its figure, with the values of the nearest point and a button that saves the chart.
 
-// In characters.
+// The maximum length of a saved chart's file name, in characters.
 const LONGEST_FILE_NAME = 60;
 
-// `openCell` is called with the index of a point's cell. It may be left out.
+// `openCell` is optional. It is called with the index of a point's cell.
 function show(figure, { svg, spots }, openCell) {
   const caption = figure.querySelector("figcaption");
   const readout = make("p", { class: "readout", "aria-live": "polite" });

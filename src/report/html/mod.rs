@@ -32,7 +32,7 @@ const SCRIPTS: [&str; 6] = [
 #[derive(Template)]
 #[template(path = "page.html")]
 struct Page<'a> {
-    /// For the browser's tab.
+    /// The title for the browser tab.
     tab: &'a str,
     title: &'a str,
     tested: Vec<String>,

@@ -8,7 +8,7 @@ const ROW = POINT.indexOf("row");
 
 const figures = [...document.querySelectorAll("figure.chart")];
 const titles = figures.map(figure => figure.textContent);
-// Each holds one table. A folded table is not built until it is opened.
+// Each of these elements holds one table. A folded table is not built until the reader opens it.
 const tableHolders = [...document.querySelectorAll("main .table, main details")];
 const dialog = document.body.appendChild(make("dialog"));
 const status = make("p", { class: "note", "aria-live": "polite" });
@@ -137,11 +137,11 @@ function applyFilters() {
   }
   const matching = cells.filter((_, index) => matches[index]);
   const names = activeFilters().map(name => `${name} ${state.getAll(name).join(" or ")}`).join(", ");
-  const troubled = matching.filter(cell => cell.troubles.length > 0).length;
+  const withProblems = matching.filter(cell => cell.problems.length > 0).length;
   status.classList.toggle("hint", !isFiltered);
   status.textContent = [
     isFiltered && `Showing ${matching.length} of ${cells.length} levels: ${names}.`,
-    isFiltered && troubled > 0 && `Levels with errors or warnings: ${troubled}. Open a row to read them.`,
+    isFiltered && withProblems > 0 && `Levels with errors or warnings: ${withProblems}. Open a row to read them.`,
     isFiltered && "Clear the filters to see the result of the whole run.",
     !isFiltered && charts < figures.length && "The charts show the first workload of each model. Use a filter to see the others.",
   ].filter(Boolean).join(" ");
@@ -194,8 +194,8 @@ function drawOnlyCell() {
 }
 
 function start() {
-  // Series get their looks in the order of all the charts, so that no look depends on a filter.
-  for (const chart of data.charts) chart.series.forEach(series => lookOf(chart, series));
+  // Assign the styles in the order of all the charts, so that no style depends on a filter.
+  for (const chart of data.charts) chart.series.forEach(series => styleOf(chart, series));
   tableHolders.forEach((_, index) => activateTable(index));
   addControls();
   dialog.onclose = onCellClosed;

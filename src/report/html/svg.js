@@ -2,13 +2,13 @@
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "g", "line", "text", "polyline", "circle", "rect", "path"]);
-// In pixels.
+// The font size, the average character width and the line height, in pixels.
 const FONT = { size: 12, width: 6.6, line: 17 };
 const MOST_TICKS = 5;
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
-// Children may be in nested arrays. Null children are left out.
+// Creates an HTML or SVG element. Children may be in nested arrays. Null children are left out.
 function make(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.has(tag) ? document.createElementNS(SVG_NAMESPACE, tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -20,7 +20,7 @@ function button(text, onclick) {
   return Object.assign(make("button", { type: "button" }, text), { onclick });
 }
 
-// Three significant digits, or a whole number if that has more.
+// Formats a number with three significant digits, or as a whole number from 100 upwards.
 function shown(value) {
   return (Math.abs(value) >= 100 ? WHOLE : THREE_DIGITS).format(value);
 }
@@ -29,7 +29,7 @@ function label(text, x, y, anchor = "start", attributes = {}) {
   return make("text", { x, y, "text-anchor": anchor, fill: "currentColor", ...attributes }, text);
 }
 
-// The lines of a text that fit a width in pixels. A word is split only if it is longer than a line.
+// Splits a text into lines that fit a width in pixels. A word is split only if it is longer than a line.
 function wrap(text, width, characterWidth = FONT.width) {
   const most = Math.max(8, Math.floor(width / characterWidth));
   return text.match(new RegExp(`\\S.{0,${most - 1}}(?=\\s|$)|\\S{1,${most}}`, "gu")) ?? [];

@@ -1,9 +1,10 @@
 // Sorts the tables, opens their rows, and keeps the columns that identify a row in view.
 
 // The pinned columns take at most this share of a table's visible width.
-const MOST_PINNED = 0.55;
+const MAX_PINNED_SHARE = 0.55;
 
-// The first number in a text, with seconds as milliseconds. Without a number it is the text, or null for an empty cell.
+// The value to sort a table cell by: the number at the start of its text, with seconds converted to
+// milliseconds. Without such a number, the value is the text itself. An empty cell gives null.
 function sortKey(text) {
   const number = text.match(/^[*±≥≤≈+ ]*(-?[\d,]*\.?\d+)(?![\d-])/)?.[1];
   if (number == null) return text == "–" || text == "" ? null : text;
@@ -60,7 +61,7 @@ function pinKeys(tables) {
     if (box.scrollWidth <= box.clientWidth + 1) continue;
     const keys = [...table.tHead.rows[0].cells].slice(0, Math.max(1, table.dataset.keys));
     const widths = keys.map(key => key.offsetWidth);
-    const isJoined = widths.reduce((sum, width) => sum + width) > MOST_PINNED * box.clientWidth;
+    const isJoined = widths.reduce((sum, width) => sum + width) > MAX_PINNED_SHARE * box.clientWidth;
     table.classList.toggle("joined-keys", isJoined);
     for (const row of table.rows) {
       const [first, ...others] = [...row.cells].slice(0, keys.length);

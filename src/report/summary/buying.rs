@@ -1,4 +1,4 @@
-//! The buyer's tables: configurations in order of merit, and throughput at each per-user speed.
+//! The tables for a purchase decision: the ranked configurations, and the throughput at each per-user speed.
 
 use super::row_keys;
 use super::rows::Rows;
@@ -20,34 +20,37 @@ use crate::stats::estimate::Estimate;
 /// With more configurations than this, the main table shows only the best for each workload.
 const MAX_IN_FULL: usize = 12;
 
-/// The main table of a run that compares configurations, or that has many curves. Otherwise it is empty. Further
-/// tables are added to `details`.
-pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Table {
+/// The main table of a run that compares configurations, or that has many curves. For any other run, the table is
+/// empty. This function adds the secondary tables to `details`.
+pub fn main_table(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Table {
     details.push(at_speeds(results, rows));
-    let all: Vec<&Placing> = results.ranking.iter().collect();
-    let Some(first) = all.first() else {
+    let placings: Vec<&Placing> = results.ranking.iter().collect();
+    let Some(first) = placings.first() else {
         return if rows.is_a_campaign() { by_curve(results, rows) } else { Table::default() };
     };
     let goals = &cell_of(first, results).goals;
-    let is_per_gpu = all.iter().any(|it| it.output_tokens_per_s_per_gpu.is_some());
-    let in_full = placings(&all, Choice::AsListed, results, rows)
+    let is_per_gpu = placings.iter().any(|it| it.output_tokens_per_s_per_gpu.is_some());
+    let full_table = Ranking { placings: &placings, listing: Listing::All, results, rows }
+        .table()
         .titled(&captions::all_configurations(goals, is_per_gpu));
+
     let winners = winners(results);
     let has_several_purchases = goals.users.is_some() && winners.len() > 1;
-    if all.len() <= MAX_IN_FULL
-        && !has_several_purchases
-        && (rows.is_a_campaign() || !goals.slo.is_empty())
-    {
-        return in_full;
+    let is_short = placings.len() <= MAX_IN_FULL;
+    let is_main_question = rows.is_a_campaign() || !goals.slo.is_empty();
+    if is_short && is_main_question && !has_several_purchases {
+        return full_table;
     }
-    details.insert(0, in_full);
+    details.insert(0, full_table);
     if !rows.is_a_campaign() && !has_several_purchases {
         return Table::default();
     }
-    placings(&winners, Choice::Best, results, rows).titled(&captions::winners(goals, is_per_gpu))
+    Ranking { placings: &winners, listing: Listing::Winners, results, rows }
+        .table()
+        .titled(&captions::winners(goals, is_per_gpu))
 }
 
-/// Where curves are no rivals: each at its best level.
+/// A row for each curve, at its best level. This is the main table of a campaign that has no ranking.
 fn by_curve(results: &Results, rows: &Rows) -> Table {
     let mut table = Table::default();
     for key in rows.keys.iter().filter(|key| key.varies()) {
@@ -66,17 +69,17 @@ fn by_curve(results: &Results, rows: &Rows) -> Table {
         Essential,
         curves.clone().map(|curve| best(curve)?.throughput().map(number)),
     );
-    add_level(&mut table, curves.map(best).collect());
-    let spots = results
+    add_level_columns(&mut table, curves.map(best).collect());
+    let sweet_spots = results
         .curves
         .iter()
         .map(|curve| Some(curve.sweet_spot.as_ref()?.point.concurrency?.to_string()));
-    table.figures("sweet spot", Spare(1), spots);
-    table.words("", results.curves.iter().map(|curve| why_none(curve, results)));
+    table.figures("sweet spot", Spare(1), sweet_spots);
+    table.words("", results.curves.iter().map(|curve| why_no_best_level(curve, results)));
     table.titled(&captions::best_levels(&rows.cells[0].goals))
 }
 
-fn why_none(curve: &Curve, results: &Results) -> Option<String> {
+fn why_no_best_level(curve: &Curve, results: &Results) -> Option<String> {
     let reason = match curve.any_cell(&results.cells) {
         _ if curve.best_level().is_some() => return None,
         cell if cell.headline.is_none() => verdict::status(cell.status),
@@ -86,12 +89,12 @@ fn why_none(curve: &Curve, results: &Results) -> Option<String> {
     Some(reason.to_owned())
 }
 
-/// The load of each row's best level, and what a request gets there.
-fn add_level(table: &mut Table, cells: Vec<Option<&CellResult>>) {
+/// Adds the load of each row's best level, and the speed and latency of a request at that load.
+fn add_level_columns(table: &mut Table, cells: Vec<Option<&CellResult>>) {
     let column =
         |text: fn(&CellResult) -> Option<String>| cells.iter().map(move |cell| text((*cell)?));
-    let is_closed = cells.iter().flatten().all(|cell| !cell.settings.load.is_open());
-    if is_closed {
+    let is_closed_loop = cells.iter().flatten().all(|cell| !cell.settings.load.is_open());
+    if is_closed_loop {
         table.figures(
             "concurrency",
             Spare(8),
@@ -113,146 +116,222 @@ fn cell_of<'a>(placing: &Placing, results: &'a Results) -> &'a CellResult {
     results.curves[placing.curve].any_cell(&results.cells)
 }
 
-/// What a row stands for.
+/// Which configurations a ranking table lists.
 #[derive(Clone, Copy, PartialEq)]
-enum Choice {
-    AsListed,
-    /// The best of its rivals, which under another SLO may be another of them.
-    Best,
+enum Listing {
+    All,
+    /// Only the best configuration for each model and workload. A different SLO may have a different winner.
+    Winners,
 }
 
-/// The GPUs that it takes under other limits, and which rival that is of if it is not the row's own.
-fn with_other_limits(
-    row: &Placing,
-    choice: Choice,
-    results: &Results,
-    sizing: fn(&Capacity) -> &Option<Sizing>,
-) -> Option<String> {
-    let capacity = |placing: &Placing| results.curves[placing.curve].capacity.as_ref();
-    capacity(row)?.sizing.gpus?;
-    let rivals =
-        results.ranking.iter().filter(|it| choice == Choice::Best && it.contest == row.contest);
-    let needs = [row]
-        .into_iter()
-        .chain(rivals)
-        .filter_map(|it| Some((it, sizing(capacity(it)?).as_ref()?.gpus?)));
-    let shown = |placing: &Placing, gpus| {
-        let own = capacity(placing).filter(|it| {
-            sizing(it)
-                .as_ref()
-                .is_some_and(|other| other.users_per_server >= it.sizing.users_per_server)
-        });
-        own.map_or(count(gpus), |own| needed(own, count(gpus)))
-    };
-    Some(match needs.min_by_key(|(_, gpus)| *gpus) {
-        Some((best, gpus)) if best.curve == row.curve => shown(best, gpus),
-        Some((best, gpus)) => format!("{} ({})", shown(best, gpus), best.configuration),
-        None => "none passes".to_owned(),
-    })
+/// Selects a capacity's sizing under a stricter or a looser SLO.
+type OtherSizing = fn(&Capacity) -> &Option<Sizing>;
+
+/// The inputs of a table with a row for each placing.
+struct Ranking<'a> {
+    placings: &'a [&'a Placing],
+    listing: Listing,
+    results: &'a Results,
+    rows: &'a Rows<'a>,
 }
 
-fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows) -> Table {
-    let mut table = Table::default();
-    if rows.iter().any(|row| row.model != rows[0].model) {
-        table.words("model", rows.iter().map(|row| row.model.clone()));
+impl Ranking<'_> {
+    fn table(&self) -> Table {
+        let mut table = Table::default();
+        self.add_keys(&mut table);
+        self.add_throughput(&mut table);
+        self.add_best_level(&mut table);
+        self.add_capacity(&mut table);
+        self.add_other_slos(&mut table);
+        self.add_explanations(&mut table);
+        let capacities: Vec<&Capacity> = self.capacities().flatten().collect();
+        table.footnote = captions::capacities(&capacities, self.counted());
+        table
     }
-    let cells: Vec<CellResult> = rows.iter().map(|row| cell_of(row, results).clone()).collect();
-    for key in row_keys::of(&cells) {
-        if key.varies() && key.is_of_workload() {
-            table.figures(&key.title, Essential, key.values);
+
+    fn column<T>(&self, value: impl Fn(&Placing) -> T) -> impl Iterator<Item = T> {
+        self.placings.iter().map(move |placing| value(placing))
+    }
+
+    fn any(&self, condition: impl Fn(&Placing) -> bool) -> bool {
+        self.placings.iter().any(|placing| condition(placing))
+    }
+
+    fn capacities(&self) -> impl Iterator<Item = Option<&Capacity>> {
+        self.placings.iter().map(|placing| capacity_of(placing, self.results))
+    }
+
+    fn counted(&self) -> Counted {
+        Counted::of_all(self.placings.iter().map(|placing| placing.counted))
+    }
+
+    /// In a table of winners, a placing without a rank represents a workload that no configuration served.
+    fn has_no_winner(&self, placing: &Placing) -> bool {
+        self.listing == Listing::Winners && placing.rank.is_none()
+    }
+
+    /// Adds the columns that identify a row.
+    fn add_keys(&self, table: &mut Table) {
+        if self.any(|it| it.model != self.placings[0].model) {
+            table.words("model", self.column(|it| it.model.clone()));
         }
+        let cells: Vec<CellResult> = self.column(|it| cell_of(it, self.results).clone()).collect();
+        for key in row_keys::of(&cells) {
+            if key.varies() && key.is_of_workload() {
+                table.figures(&key.title, Essential, key.values);
+            }
+        }
+        if self.listing == Listing::All && self.any(|it| it.rank > Some(1)) {
+            table.figures("rank", Spare(3), self.column(|it| Some(it.rank?.to_string())));
+        }
+        let configuration = |placing: &Placing| {
+            let name = if self.has_no_winner(placing) { "none" } else { &placing.configuration };
+            (!name.is_empty()).then(|| name.to_owned())
+        };
+        table.words("configuration", self.column(configuration));
+        table.end_keys();
+        table.link_cells(self.column(|it| self.rows.shown_for(it.curve)));
     }
-    if choice == Choice::AsListed && rows.iter().any(|row| row.rank > Some(1)) {
-        table.figures("rank", Spare(3), rows.iter().map(|row| Some(row.rank?.to_string())));
-    }
-    // A best that has no rank stands for a workload that no configuration served.
-    let is_none = |row: &Placing| choice == Choice::Best && row.rank.is_none();
-    let setting =
-        |row: &&Placing| if is_none(row) { "none".to_owned() } else { row.configuration.clone() };
-    table.words(
-        "configuration",
-        rows.iter().map(|row| Some(setting(row)).filter(|it| !it.is_empty())),
-    );
-    table.end_keys();
-    table.link_cells(rows.iter().map(|row| levels.shown_for(row.curve)));
-    let is_per_gpu = rows.iter().any(|row| row.output_tokens_per_s_per_gpu.is_some());
-    let has_users = cells.iter().any(|cell| cell.goals.users.is_some());
-    table.figures(
-        &format!("{} per GPU", throughput_heading(&results.cells)),
-        if has_users { Spare(3) } else { Essential },
-        rows.iter().map(|row| row.output_tokens_per_s_per_gpu.map(number)),
-    );
-    let need = if is_per_gpu { Spare(6) } else { Essential };
-    table.figures(
-        throughput_heading(&results.cells),
-        need,
-        rows.iter().map(|row| row.output_tokens_per_s.map(number)),
-    );
 
-    let best = rows.iter().map(|row| Some(&levels.cells[levels.best_of(row.curve)?]));
-    // A level's figures beside an interpolated throughput would be taken for those of one load.
-    if !rows.iter().any(|row| results.curves[row.curve].is_sized_between_levels()) {
-        add_level(&mut table, best.collect());
+    fn add_throughput(&self, table: &mut Table) {
+        let heading = throughput_heading(&self.results.cells);
+        let is_per_gpu = self.any(|it| it.output_tokens_per_s_per_gpu.is_some());
+        let has_users = self.any(|it| cell_of(it, self.results).goals.users.is_some());
+        table.figures(
+            &format!("{heading} per GPU"),
+            if has_users { Spare(3) } else { Essential },
+            self.column(|it| it.output_tokens_per_s_per_gpu.map(number)),
+        );
+        table.figures(
+            heading,
+            if is_per_gpu { Spare(6) } else { Essential },
+            self.column(|it| it.output_tokens_per_s.map(number)),
+        );
     }
-    let counted = Counted::of_all(rows.iter().map(|row| row.counted));
-    let token_cost = format!("cost/1M {}", counted.word());
-    let mut add = |title: &str, need, text: &dyn Fn(&Capacity) -> Option<String>| {
-        let capacities = rows.iter().map(|row| results.curves[row.curve].capacity.as_ref());
-        table.figures(title, need, capacities.map(|capacity| text(capacity?)));
-    };
-    add("users per server", Essential, &|it| {
-        let between = if it.interpolated { "≈ " } else { "" };
-        let sign = if it.at_best.is_none() { "≥ " } else { between };
-        Some(format!("{sign}{}", count(it.sizing.users_per_server)))
-    });
-    add("users (range)", Spare(7), &|it| {
-        Some(range_of_counts(it.at_worst.users_per_server, it.at_best.as_ref()?.users_per_server))
-    });
-    add("servers", Spare(1), &|it| Some(needed(it, count(it.sizing.servers?))));
-    add("GPUs", Essential, &|it| Some(needed(it, count(it.sizing.gpus?))));
-    add("GPUs (range)", Spare(7), &|it| {
-        Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
-    });
-    add("cost/hour", Essential, &|it| Some(needed(it, money(it.sizing.cost_per_hour?))));
-    add(&token_cost, Essential, &|it| {
-        Some(needed(it, money(it.sizing.cost_per_million_output_tokens?)))
-    });
-    add(&format!("{token_cost} (range)"), Spare(7), &|it| {
-        let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
-        Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
-    });
-    add("kWh/1M tokens", Spare(5), &|it| it.kwh_per_million_output_tokens.map(number));
-    let gpus = |sizing| rows.iter().map(move |row| with_other_limits(row, choice, results, sizing));
-    table.figures("GPUs, 2× stricter SLO", Spare(4), gpus(|it| &it.twice_as_strict));
-    table.figures("GPUs, 2× looser SLO", Spare(4), gpus(|it| &it.half_as_strict));
-    table.words(
-        "",
-        rows.iter().map(|row| {
-            if is_none(row) { Some(why_no_best(row, results)) } else { why_unranked(row, results) }
-        }),
-    );
-    let capacities: Vec<&Capacity> =
-        rows.iter().filter_map(|row| results.curves[row.curve].capacity.as_ref()).collect();
-    table.footnote = captions::capacities(&capacities, counted);
-    let winners = winners(results);
-    table.remarks(
-        "why it is the cheapest",
-        rows.iter().map(|row| {
-            why_not_the_fastest(row, results)
-                .filter(|_| winners.iter().any(|it| it.curve == row.curve))
-        }),
-    );
-    table
+
+    fn add_best_level(&self, table: &mut Table) {
+        // Beside an interpolated throughput, a level's figures would seem to come from the same load.
+        if self.any(|it| self.results.curves[it.curve].is_sized_between_levels()) {
+            return;
+        }
+        let best_cells = self.column(|it| Some(&self.rows.cells[self.rows.best_of(it.curve)?]));
+        add_level_columns(table, best_cells.collect());
+    }
+
+    /// Adds the users that a server can carry, and the hardware, cost and energy that the users need.
+    fn add_capacity(&self, table: &mut Table) {
+        let token_cost = format!("cost/1M {}", self.counted().word());
+        let mut add = |title: &str, need, text: fn(&Capacity) -> Option<String>| {
+            table.figures(title, need, self.capacities().map(|capacity| text(capacity?)));
+        };
+        add("users per server", Essential, |it| Some(users_per_server(it)));
+        add("users (range)", Spare(7), |it| {
+            Some(range_of_counts(
+                it.at_worst.users_per_server,
+                it.at_best.as_ref()?.users_per_server,
+            ))
+        });
+        add("servers", Spare(1), |it| Some(mark_upper_bound(it, count(it.sizing.servers?))));
+        add("GPUs", Essential, |it| Some(mark_upper_bound(it, count(it.sizing.gpus?))));
+        add("GPUs (range)", Spare(7), |it| {
+            Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
+        });
+        add("cost/hour", Essential, |it| {
+            Some(mark_upper_bound(it, money(it.sizing.cost_per_hour?)))
+        });
+        add(&token_cost, Essential, |it| {
+            Some(mark_upper_bound(it, money(it.sizing.cost_per_million_output_tokens?)))
+        });
+        add(&format!("{token_cost} (range)"), Spare(7), |it| {
+            let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
+            Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
+        });
+        add("kWh/1M tokens", Spare(5), |it| it.kwh_per_million_output_tokens.map(number));
+    }
+
+    fn add_other_slos(&self, table: &mut Table) {
+        let gpus =
+            |sizing: OtherSizing| self.column(move |it| self.gpus_with_other_slo(it, sizing));
+        table.figures("GPUs, 2× stricter SLO", Spare(4), gpus(|it| &it.twice_as_strict));
+        table.figures("GPUs, 2× looser SLO", Spare(4), gpus(|it| &it.half_as_strict));
+    }
+
+    /// The number of GPUs that the users need under a different SLO. If a competing configuration then needs fewer
+    /// GPUs, a table of winners shows the count and the name of that configuration. None if the placing has no GPU
+    /// count under the run's own SLO.
+    fn gpus_with_other_slo(&self, placing: &Placing, other_sizing: OtherSizing) -> Option<String> {
+        capacity_of(placing, self.results)?.sizing.gpus?;
+        let mut candidates = vec![placing];
+        if self.listing == Listing::Winners {
+            candidates.extend(competitors(placing, self.results));
+        }
+        let sized = candidates.into_iter().filter_map(|candidate| {
+            let capacity = capacity_of(candidate, self.results)?;
+            let sizing = other_sizing(capacity).as_ref()?;
+            Some((candidate, capacity, sizing, sizing.gpus?))
+        });
+        let Some((cheapest, capacity, sizing, gpus)) = sized.min_by_key(|&(.., gpus)| gpus) else {
+            return Some("none passes".to_owned());
+        };
+        let mut text = count(gpus);
+        // If the other SLO lowers the capacity, then its limit was found, and the count is not only a bound.
+        if sizing.users_per_server >= capacity.sizing.users_per_server {
+            text = mark_upper_bound(capacity, text);
+        }
+        if cheapest.curve != placing.curve {
+            text += &format!(" ({})", cheapest.configuration);
+        }
+        Some(text)
+    }
+
+    fn add_explanations(&self, table: &mut Table) {
+        let results = self.results;
+        let why_no_figures = |placing: &Placing| {
+            if self.has_no_winner(placing) {
+                Some(why_no_winner(placing, results))
+            } else {
+                why_unranked(placing, results)
+            }
+        };
+        table.words("", self.column(why_no_figures));
+
+        let winners = winners(results);
+        let why_cheapest = |placing: &Placing| {
+            let is_winner = winners.iter().any(|winner| winner.curve == placing.curve);
+            if is_winner { why_not_the_fastest(placing, results) } else { None }
+        };
+        table.remarks("why it is the cheapest", self.column(why_cheapest));
+    }
 }
 
-/// If no level missed the SLO, a server may carry more, and what the users need is only a bound.
-fn needed(capacity: &Capacity, amount: String) -> String {
+fn capacity_of<'a>(placing: &Placing, results: &'a Results) -> Option<&'a Capacity> {
+    results.curves[placing.curve].capacity.as_ref()
+}
+
+/// All the placings with the same model and workload as `placing`, including `placing` itself.
+fn competitors<'a>(placing: &Placing, results: &'a Results) -> impl Iterator<Item = &'a Placing> {
+    results.ranking.iter().filter(|other| other.contest == placing.contest)
+}
+
+fn users_per_server(capacity: &Capacity) -> String {
+    let sign = if capacity.at_best.is_none() {
+        "≥ "
+    } else if capacity.interpolated {
+        "≈ "
+    } else {
+        ""
+    };
+    format!("{sign}{}", count(capacity.sizing.users_per_server))
+}
+
+/// Adds "≤" to the amount if no level failed the SLO. A server may then carry more users, so the hardware and
+/// the cost are only upper bounds.
+fn mark_upper_bound(capacity: &Capacity, amount: String) -> String {
     if capacity.at_best.is_none() { format!("≤ {amount}") } else { amount }
 }
 
-fn why_no_best(placing: &Placing, results: &Results) -> String {
-    let mut rivals = results.ranking.iter().filter(|rival| rival.contest == placing.contest);
-    let reason = if rivals.any(|rival| rival.inconclusive) {
+fn why_no_winner(placing: &Placing, results: &Results) -> String {
+    let reason = if competitors(placing, results).any(|it| it.inconclusive) {
         verdict::INCONCLUSIVE
     } else if cell_of(placing, results).goals.slo.is_empty() {
         "every configuration failed"
@@ -262,13 +341,11 @@ fn why_no_best(placing: &Placing, results: &Results) -> String {
     reason.to_owned()
 }
 
-/// The charts show the configuration with the most throughput per GPU, which may not be the cheapest.
+/// Explains why the winner is not the configuration with the most throughput per GPU, which the charts show. None
+/// if the winner is that configuration, or if that configuration has no GPU count.
 fn why_not_the_fastest(winner: &Placing, results: &Results) -> Option<String> {
-    let fastest = results
-        .ranking
-        .iter()
-        .find(|rival| rival.contest == winner.contest && rival.rank == Some(1))?;
-    let gpus = results.curves[fastest.curve].capacity.as_ref()?.sizing.gpus?;
+    let fastest = competitors(winner, results).find(|it| it.rank == Some(1))?;
+    let gpus = capacity_of(fastest, results)?.sizing.gpus?;
     (fastest.curve != winner.curve).then(|| captions::cheaper_than(&fastest.configuration, gpus))
 }
 
@@ -282,11 +359,11 @@ fn why_unranked(placing: &Placing, results: &Results) -> Option<String> {
     Some(reason.to_owned())
 }
 
-/// A row for each speed of each curve.
+/// A row for each per-user speed of each curve.
 fn at_speeds(results: &Results, levels: &Rows) -> Table {
     let mut rows = Vec::new();
-    for (place, curve) in results.curves.iter().enumerate() {
-        rows.extend(curve.at_speeds.iter().map(|at_speed| (place, at_speed)));
+    for (index, curve) in results.curves.iter().enumerate() {
+        rows.extend(curve.at_speeds.iter().map(|at_speed| (index, at_speed)));
     }
     let cells: Vec<CellResult> =
         results.curves.iter().map(|it| it.any_cell(&results.cells).clone()).collect();
@@ -295,7 +372,7 @@ fn at_speeds(results: &Results, levels: &Rows) -> Table {
         table.figures(
             key.heading(),
             Essential,
-            rows.iter().map(|&(place, _)| key.values[place].clone()),
+            rows.iter().map(|&(curve, _)| key.values[curve].clone()),
         );
     }
     table.end_keys();

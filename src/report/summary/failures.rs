@@ -11,10 +11,10 @@ use crate::report::table::Table;
 use crate::report::wording::verdict;
 use itertools::Itertools;
 
-/// The cell's details have the whole message.
+/// In characters. The cell's details on the page show the whole message.
 const LONGEST_MESSAGE: usize = 200;
 
-/// What errors of one kind have in common. They differ in ids, lengths and times.
+/// The message without its digits. Errors of one kind differ only in ids, lengths and times.
 pub fn error_pattern(message: &str) -> String {
     message.replace(|c: char| c.is_ascii_digit(), "")
 }
@@ -22,19 +22,26 @@ pub fn error_pattern(message: &str) -> String {
 /// `cells` are all the cells of the run.
 pub fn table(cells: &[CellResult], rows: &Rows) -> Table {
     let keys = row_keys::of(cells);
-    let message = |&place: &usize| cells[place].error.as_ref().map(ToString::to_string);
-    let failed = (0..cells.len()).filter(|&place| cells[place].status != CellStatus::Ok);
-    let groups = group_by(failed, |place| {
-        let cell = &cells[*place];
-        (&cell.labels, cell.status.name(), message(place).map(|it| error_pattern(&it)))
+    let message = |&index: &usize| cells[index].error.as_ref().map(ToString::to_string);
+    let failed = (0..cells.len()).filter(|&index| cells[index].status != CellStatus::Ok);
+    let groups = group_by(failed, |index| {
+        let cell = &cells[*index];
+        (&cell.labels, cell.status.name(), message(index).map(|it| error_pattern(&it)))
     });
     let mut table = Table::default().titled("What failed");
-    table.words("where", groups.iter().map(|places| Some(whereabouts(places, cells, &keys))));
+    table.words(
+        "where",
+        groups.iter().map(|indexes| Some(describe_location(indexes, cells, &keys))),
+    );
     table.words(
         "status",
         groups.iter().map(|it| Some(verdict::status(cells[it[0]].status).to_owned())),
     );
-    table.figures("cells", Essential, groups.iter().map(|places| Some(count(places.len() as u64))));
+    table.figures(
+        "cells",
+        Essential,
+        groups.iter().map(|indexes| Some(count(indexes.len() as u64))),
+    );
     table.words("error", groups.iter().map(|it| Some(shorten(&message(&it[0])?, LONGEST_MESSAGE))));
     let row_of_cell = rows.row_of_each_cell();
     table.cells = groups
@@ -46,23 +53,25 @@ pub fn table(cells: &[CellResult], rows: &Rows) -> Table {
     table
 }
 
-/// The settings and loads of these cells, but for any that their configuration failed with all of.
-fn whereabouts(places: &[usize], cells: &[CellResult], keys: &[RowKey]) -> String {
-    let labels = &cells[places[0]].labels;
-    let alike = cells.iter().positions(|cell| cell.labels == *labels).collect_vec();
+/// Describes the settings and loads of the failed cells at `indexes`. If the configuration failed with every
+/// one of several values of a setting, that setting is left out.
+fn describe_location(indexes: &[usize], cells: &[CellResult], keys: &[RowKey]) -> String {
+    let labels = &cells[indexes[0]].labels;
+    let same_configuration = cells.iter().positions(|cell| cell.labels == *labels).collect_vec();
     let mut parts = Vec::new();
     for key in keys.iter().filter(|key| key.varies()) {
-        let values =
-            |places: &[usize]| places.iter().filter_map(|&it| key.short(it)).unique().collect_vec();
-        let failed = values(places);
-        if failed.len() == 1 || failed.len() < values(&alike).len() {
+        let values = |indexes: &[usize]| {
+            indexes.iter().filter_map(|&it| key.short(it)).unique().collect_vec()
+        };
+        let failed = values(indexes);
+        if failed.len() == 1 || failed.len() < values(&same_configuration).len() {
             parts.push(failed.join(" and "));
         }
     }
-    let loads = |places: &[usize]| {
-        places.iter().map(|&place| cells[place].settings.load.describe()).unique().collect_vec()
+    let loads = |indexes: &[usize]| {
+        indexes.iter().map(|&index| cells[index].settings.load.describe()).unique().collect_vec()
     };
-    let (failed, all) = (loads(places), loads(&alike));
+    let (failed, all) = (loads(indexes), loads(&same_configuration));
     if failed.len() < all.len() || all.len() == 1 {
         parts.push(failed.join(" and "));
     }

@@ -1,4 +1,4 @@
-//! Chooses the one result among a run's findings.
+//! Chooses the result among a run's findings, and sorts the other findings into main findings and details.
 
 use super::rows::Rows;
 use crate::answers::finding::{Fact, Finding};
@@ -18,50 +18,70 @@ pub struct Ranked {
     pub details: Vec<Statement>,
 }
 
-/// The first finding is the result. If other curves or models answer the same question, one result lists all
-/// the answers.
+/// The first finding is the result. If other curves or models answer the same question, one combined result lists
+/// all the answers.
 pub fn ranked(results: &Results, rows: &Rows) -> Ranked {
-    let all = answers::findings(results);
-    let Some(first) = all.first() else {
+    let all_findings = answers::findings(results);
+    let Some(first) = all_findings.first() else {
         return Ranked { result: run::nothing_measured(), ..Ranked::default() };
     };
-    let subject = |finding: &Finding| subject(finding, results, rows);
-    let question = run::brief(&first.fact).map(|(question, _)| question);
-    let answer = |finding: &Finding| {
-        let (own_question, answer) = run::brief(&finding.fact)?;
-        (Some(own_question) == question).then(|| (subject(finding), answer))
-    };
-    let answers = all.iter().filter_map(answer).collect_vec();
-    let is_combined = answers.len() > 1;
-    let mut ranked = Ranked {
-        key_figures: key_figures_of(first, is_combined, results, rows),
-        ..Ranked::default()
-    };
-    ranked.findings.extend(
-        question.as_ref().filter(|_| is_combined).map(|question| run::combined(question, &answers)),
-    );
-    let mut kinds = HashSet::new();
-    for (index, finding) in all.iter().enumerate() {
+    let combined = combined_result(first, &all_findings, results, rows);
+    let is_combined = combined.is_some();
+
+    let mut findings = Vec::from_iter(combined);
+    let mut details = Vec::new();
+    let mut kinds_shown = HashSet::new();
+    for (index, finding) in all_findings.iter().enumerate() {
         let statements = run::of(&finding.fact);
         // A combined result already has the answer, so only advice would be new.
-        let is_repeated =
-            is_combined && answer(finding).is_some() && statements[0].advice.is_none();
+        let is_repeated = is_combined
+            && answer_to_same_question(finding, first).is_some()
+            && statements[0].advice.is_none();
+        let is_minor = index > 0 && finding.is_a_detail(&results.curves);
         // One example of each kind of finding is enough for a short output.
-        let is_a_detail = is_repeated
-            || (index > 0 && finding.is_a_detail(&results.curves))
-            || !kinds.insert(discriminant(&finding.fact));
-        let list = if is_a_detail { &mut ranked.details } else { &mut ranked.findings };
-        list.extend(statements.into_iter().map(|statement| statement.about(&subject(finding))));
+        let is_a_detail =
+            is_repeated || is_minor || !kinds_shown.insert(discriminant(&finding.fact));
+        let list = if is_a_detail { &mut details } else { &mut findings };
+        let subject = subject(finding, results, rows);
+        list.extend(statements.into_iter().map(|statement| statement.about(&subject)));
     }
-    ranked.result = ranked.findings.remove(0);
-    ranked
+    let result = findings.remove(0);
+    Ranked {
+        result,
+        key_figures: key_figures_of(first, is_combined, results, rows),
+        findings,
+        details,
+    }
 }
 
-/// The name of the curve, model or workload that a finding is about. Empty if the run has no other.
+/// One statement with every answer to the question of the first finding. None if there are fewer than two answers.
+fn combined_result(
+    first: &Finding,
+    all_findings: &[Finding],
+    results: &Results,
+    rows: &Rows,
+) -> Option<Statement> {
+    let (question, _) = run::brief(&first.fact)?;
+    let subject_and_answer = |finding| {
+        let answer = answer_to_same_question(finding, first)?;
+        Some((subject(finding, results, rows), answer))
+    };
+    let answers = all_findings.iter().filter_map(subject_and_answer).collect_vec();
+    (answers.len() > 1).then(|| run::combined(&question, &answers))
+}
+
+/// The short answer that `finding` gives. None unless `finding` answers the same question as `first`.
+fn answer_to_same_question(finding: &Finding, first: &Finding) -> Option<String> {
+    let (first_question, _) = run::brief(&first.fact)?;
+    let (question, answer) = run::brief(&finding.fact)?;
+    (question == first_question).then_some(answer)
+}
+
+/// The name of the curve, model or workload that a finding is about. The name is empty if the run has only one.
 fn subject(finding: &Finding, results: &Results, rows: &Rows) -> String {
     let has_several_models = !results.ranking.iter().map(|placing| &placing.model).all_equal();
     match (&finding.fact, finding.curve) {
-        // The finding names the size of the images, which is what its curve differs in.
+        // The curves differ only in their images, and the finding already names the image size.
         (Fact::ImageCost { .. }, _) if rows.cells.iter().map(|cell| &cell.labels).all_equal() => {
             String::new()
         }
@@ -75,7 +95,7 @@ fn subject(finding: &Finding, results: &Results, rows: &Rows) -> String {
     }
 }
 
-/// Empty where no one set of figures would match the result.
+/// The key figures that go with the result. The list is empty if no single set of figures matches the result.
 fn key_figures_of(
     result: &Finding,
     is_combined: bool,

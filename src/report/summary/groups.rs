@@ -12,10 +12,10 @@ use crate::report::wording::verdict;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-/// More rows than this are left to `groups.csv`.
+/// A table with more rows than this is left out. `groups.csv` still has the rows.
 const MAX_ROWS: usize = 2000;
 
-/// One way to sort a cell's requests.
+/// One way to divide a cell's requests into groups.
 struct Grouping<K: 'static> {
     name: &'static str,
     groups: fn(&CellResult) -> &BTreeMap<K, Group>,
@@ -40,16 +40,16 @@ impl<K: Ord + Display> Grouping<K> {
         if sizes().all(|groups| groups < 2) || sizes().sum::<usize>() > MAX_ROWS {
             return Table::default();
         }
-        let mut places = Vec::new();
+        let mut cell_indexes = Vec::new();
         let mut groups = Vec::new();
-        for (place, cell) in cells.iter().enumerate() {
+        for (index, cell) in cells.iter().enumerate() {
             for group in (self.groups)(cell) {
-                places.push(place);
+                cell_indexes.push(index);
                 groups.push(group);
             }
         }
         let mut table =
-            if cells.len() > 1 { keyed(cells, row_keys, &places) } else { Table::default() };
+            if cells.len() > 1 { keyed(cells, row_keys, &cell_indexes) } else { Table::default() };
         table.words(self.name, groups.iter().map(|(key, _)| Some(key.to_string())));
         table.end_keys();
         let column =

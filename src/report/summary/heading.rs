@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
     let common = |title: &str| {
-        // A label may have the same title, and labels come first.
+        // A label may have the same title as a setting. Labels come first, so search from the end.
         let key = row_keys.iter().rfind(|key| key.title == title && !cells.is_empty())?;
         key.short(0).filter(|_| !key.varies())
     };
@@ -53,8 +53,8 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
 
 fn describe_servers(cells: &[CellResult]) -> String {
     let identities = cells.iter().map(|cell| &cell.server.identity);
-    let known = identities.filter(|server| server.model.is_some());
-    let servers: Vec<String> = known.map(describe_server).unique().collect();
+    let identified = identities.filter(|server| server.model.is_some());
+    let servers: Vec<String> = identified.map(describe_server).unique().collect();
     if let [only] = &servers[..] {
         return only.clone();
     }

@@ -37,14 +37,14 @@ pub struct Summary {
     pub warnings: Vec<Statement>,
     /// Server settings to paste.
     pub settings: Vec<Snippet>,
-    /// Commands that would confirm those settings.
+    /// Commands that would confirm the predicted effect of `settings`.
     pub confirmations: Vec<Snippet>,
     /// The failures, with all the cells that each affects.
     pub failure_table: Table,
-    /// A table with a row for each level, if the main table is not that table.
+    /// A table with a row for each level. It is empty if `main_table` already has these rows.
     pub levels: Table,
     pub other_tables: Vec<Table>,
-    /// How to read the tables.
+    /// Notes that explain how to read the tables.
     pub notes: Vec<String>,
 }
 
@@ -62,22 +62,22 @@ impl Summary {
     pub fn of(results: &Results, rows: &Rows) -> Self {
         let Rows { levels, cells, keys, .. } = rows;
         let mut other_tables = Vec::new();
-        let leaders = buying::leaders(results, rows, &mut other_tables);
+        let ranking = buying::main_table(results, rows, &mut other_tables);
         other_tables.extend([
-            tables::inside(cells, keys),
+            tables::server_internals(cells, keys),
             tables::against_slo(cells, keys),
             reasons::time_spent(cells, keys),
             tables::scaling(cells, keys),
         ]);
         other_tables.extend(groups::tables(cells, keys));
-        let by_level = tables::table(cells, levels, keys);
-        let mut specific =
-            [leaders, reasons::by_depth(cells, keys)].into_iter().filter(|table| !table.is_empty());
-        let (main_table, by_level) = match specific.next() {
+        let by_level = tables::by_level(cells, levels, keys);
+        let mut special_tables =
+            [ranking, reasons::by_depth(cells, keys)].into_iter().filter(|table| !table.is_empty());
+        let (main_table, by_level) = match special_tables.next() {
             Some(table) => (table, by_level.titled("Every level")),
             None => (by_level, Table::default()),
         };
-        other_tables.extend(specific);
+        other_tables.extend(special_tables);
         other_tables.retain(|table| !table.is_empty());
         let findings::Ranked { result, key_figures, findings, details } =
             findings::ranked(results, rows);

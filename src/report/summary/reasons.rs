@@ -23,7 +23,7 @@ pub fn time_spent(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     rows.table.titled("Where a request's time goes")
 }
 
-/// Empty without `--depth`.
+/// The prefill and decoding speeds at each depth of cached context. The table is empty without `--depth`.
 pub fn by_depth(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     let has_speeds = |cell| PREFILL_RATE.value(cell).or(DECODE_RATE.value(cell)).is_some();
     if cells.iter().all(|cell| cell.settings.work.depth == 0) || !cells.iter().any(has_speeds) {

@@ -1,4 +1,4 @@
-//! The settings that tell the rows of a summary apart.
+//! The settings that identify the rows of a summary.
 
 use crate::model::agents::Pace;
 use crate::model::cell::{Labels, MODEL_LABEL, SCENARIO_LABEL, TP_LABELS};
@@ -9,7 +9,7 @@ use crate::model::text::count;
 use itertools::Itertools;
 use std::collections::BTreeSet;
 
-const OF_WORKLOAD: [&str; 9] =
+const WORKLOAD_KEYS: [&str; 9] =
     ["api", "thinking", "prompts", "speed", "depth", "batch", "images", "input", "output"];
 
 /// A setting that may differ from cell to cell.
@@ -24,17 +24,18 @@ impl RowKey {
         self.varies
     }
 
-    /// For a column.
+    /// The heading of the key's column.
     pub fn heading(&self) -> &str {
         if TP_LABELS.contains(&self.title.as_str()) { "TP" } else { &self.title }
     }
 
-    /// Whether it says what was sent, and not what it was sent to.
+    /// Whether the key describes the workload. The other keys describe the server.
     pub fn is_of_workload(&self) -> bool {
-        OF_WORKLOAD.contains(&self.title.as_str())
+        WORKLOAD_KEYS.contains(&self.title.as_str())
     }
 
-    /// A row's value, with as much of the title as it needs to be understood.
+    /// A row's value, with the key's title added where the value alone would be unclear. None if the row has no
+    /// value.
     pub fn short(&self, row: usize) -> Option<String> {
         let (title, value) = (self.title.as_str(), self.values[row].as_ref()?);
         Some(match title {
@@ -56,7 +57,7 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
         RowKey { title: title.to_owned(), varies: !values.iter().all_equal(), values }
     };
     let labels: BTreeSet<&String> =
-        cells.iter().flat_map(|cell| telling_labels(cell).keys()).collect();
+        cells.iter().flat_map(|cell| identifying_labels(cell).keys()).collect();
     let mut row_keys = Vec::new();
     let names_models = scenarios_are_models(cells);
     if names_models {
@@ -68,12 +69,12 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
     {
         row_keys.push(key(label, &|cell| cell.labels.get(label).cloned()));
     }
-    if only_servers_tell_models_apart(cells) {
+    if models_differ_without_a_label(cells) {
         row_keys.push(key("model", &|cell| cell.server.identity.model.clone()));
     } else {
         row_keys.push(key("model", &|cell| cell.settings.work.model.clone()));
     }
-    // Where each model has its own API, the model's name is enough.
+    // If each model uses only one API, the model's name is enough to identify a row.
     if !group_by(cells, |cell| cell.model())
         .iter()
         .all(|cells| cells.iter().map(|cell| &cell.settings.work.api).all_equal())
@@ -103,12 +104,14 @@ pub fn name_with_load(row: usize, cell: &CellResult, row_keys: &[RowKey]) -> Str
         .join(", ")
 }
 
-/// Notes on the set-up tell rows apart only where runs were joined.
-fn telling_labels(cell: &CellResult) -> &Labels {
+/// The labels that may identify the cell's row. Labels that only describe the set-up count only if several runs
+/// were joined.
+fn identifying_labels(cell: &CellResult) -> &Labels {
     if cell.source.is_some() { &cell.labels } else { &cell.settings.labels }
 }
 
-/// Whether there is a scenario for each model, whose own name then says more.
+/// Whether scenarios and models match one to one. The model's name is then more useful than the scenario's
+/// name.
 fn scenarios_are_models(cells: &[CellResult]) -> bool {
     let pairs =
         cells.iter().map(|cell| cell.labels.get(SCENARIO_LABEL).zip(cell.labels.get(MODEL_LABEL)));
@@ -118,8 +121,8 @@ fn scenarios_are_models(cells: &[CellResult]) -> bool {
         && pairs.iter().map(|(it, _)| it).all_unique()
 }
 
-/// Where no label names the model, the servers' own names for it may be what differs.
-fn only_servers_tell_models_apart(cells: &[CellResult]) -> bool {
+/// Whether no label names the model, and the servers report different model names.
+fn models_differ_without_a_label(cells: &[CellResult]) -> bool {
     let is_labelled = cells.iter().any(|cell| cell.labels.contains_key(MODEL_LABEL));
     let mut served = cells.iter().filter_map(|cell| cell.server.identity.model.as_ref());
     !is_labelled && !served.all_equal()

@@ -7,12 +7,12 @@ use crate::model::results::curve::{Curve, Level};
 use std::collections::HashMap;
 use std::ops::Range;
 
-/// A row for each level, curve by curve, which shows its typical repeat.
+/// A row for each level, ordered by curve. A row shows the typical repeat of its level.
 pub struct Rows<'a> {
     pub levels: Vec<(&'a Curve, &'a Level)>,
     pub cells: Vec<CellResult>,
     pub keys: Vec<RowKey>,
-    /// Those of each curve.
+    /// For each curve, the range of its rows.
     pub of_curves: Vec<Range<usize>>,
     is_a_campaign: bool,
 }
@@ -36,7 +36,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Whether there are too many curves to describe each.
+    /// Whether the run has too many curves to describe each curve separately.
     pub fn is_a_campaign(&self) -> bool {
         self.is_a_campaign
     }
@@ -54,12 +54,12 @@ impl<'a> Rows<'a> {
             .collect()
     }
 
-    /// The row that stands for the curve at this place.
+    /// The row that represents a curve: its best level, or its first level if it has no best level.
     pub fn shown_for(&self, curve: usize) -> usize {
         self.best_of(curve).unwrap_or(self.of_curves[curve].start)
     }
 
-    /// The row of the best level of the curve at this place.
+    /// The row of a curve's best level. None if the curve has no best level.
     pub fn best_of(&self, curve: usize) -> Option<usize> {
         let best = self.levels[self.of_curves[curve].start].0.best_level()?;
         self.of_curves[curve].clone().find(|&row| self.levels[row].1.typical == best.typical)

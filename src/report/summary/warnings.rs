@@ -19,28 +19,31 @@ pub fn failures(cells: &[CellResult]) -> Vec<Statement> {
         .iter()
         .enumerate()
         .filter_map(|(index, cell)| Some((index, cell.error.as_ref()?.to_string())));
-    let failures = group_by(errors, |(_, error)| error_pattern(error)).into_iter().map(|alike| {
-        let (index, error) = &alike[0];
-        let kind = capitalised(verdict::status(cells[*index].status));
-        Statement::new(
-            &run::located(&kind, &cell_name(*index, cells, &keys), alike.len() - 1),
-            error,
-        )
-    });
+    let failures =
+        group_by(errors, |(_, error)| error_pattern(error)).into_iter().map(|same_kind| {
+            let (index, error) = &same_kind[0];
+            let kind = capitalised(verdict::status(cells[*index].status));
+            Statement::new(
+                &run::located(&kind, &cell_name(*index, cells, &keys), same_kind.len() - 1),
+                error,
+            )
+        });
 
     failures.collect()
 }
 
-/// In order of importance.
+/// The run's warnings, in order of importance.
 pub fn of(results: &Results, rows: &Rows) -> Vec<Statement> {
     let cells = &results.cells;
     let keys = row_keys::of(cells);
     let mut warnings: Vec<(String, &Warning)> = Vec::new();
     for (index, curve) in results.curves.iter().enumerate() {
-        // A campaign has no findings for its curves, so their open questions are warnings.
-        let unsaid = curve.warnings.iter().filter(|it| rows.is_a_campaign() || !it.is_an_answer());
+        // A warning that answers the run's question is normally shown as a finding. A campaign has no findings
+        // for single curves, so it keeps these warnings.
+        let not_in_findings =
+            curve.warnings.iter().filter(|it| rows.is_a_campaign() || !it.is_an_answer());
         // With an SLO, the sweet spot is not the question.
-        let relevant = unsaid.filter(|it| {
+        let relevant = not_in_findings.filter(|it| {
             curve.bracket.is_none()
                 || !matches!(
                     it,
@@ -66,14 +69,18 @@ pub fn of(results: &Results, rows: &Rows) -> Vec<Statement> {
         );
     }
     let kinds = group_by(warnings, |(_, warning)| discriminant(*warning));
-    let warnings = kinds.into_iter().sorted_by_key(|alike| alike[0].1.code()).map(|alike| {
-        let (place, first) = &alike[0];
-        Statement { topic: run::located("Warning", place, alike.len() - 1), ..warning::of(first) }
-    });
+    let warnings =
+        kinds.into_iter().sorted_by_key(|same_kind| same_kind[0].1.code()).map(|same_kind| {
+            let (location, first) = &same_kind[0];
+            Statement {
+                topic: run::located("Warning", location, same_kind.len() - 1),
+                ..warning::of(first)
+            }
+        });
     warnings.collect()
 }
 
-/// Empty if the run has no other cell.
+/// The cell's settings and load. The name is empty if the run has only one cell.
 fn cell_name(index: usize, cells: &[CellResult], keys: &[RowKey]) -> String {
     if cells.len() == 1 {
         String::new()
@@ -82,8 +89,8 @@ fn cell_name(index: usize, cells: &[CellResult], keys: &[RowKey]) -> String {
     }
 }
 
-/// The cells whose own open verdict needs no warning. Either the curve's finding explains that verdict, or a lower
-/// load has already failed.
+/// The cells whose inconclusive verdict needs no warning. Either the curve's finding explains the verdict, or a
+/// lower load has already failed.
 fn explained_cells(results: &Results) -> HashSet<usize> {
     let mut explained = HashSet::new();
     for curve in &results.curves {

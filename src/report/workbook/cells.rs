@@ -1,4 +1,5 @@
-//! Writing a table. A number stays one, and its unit is in its format, so that headers keep their names.
+//! Writes a table to a worksheet. Numbers are stored as numbers. The unit is in the number format, so the
+//! headers keep their column names.
 
 use crate::model::metric::{self, Columns, Metric, Unit};
 use crate::model::text::shorten;
@@ -9,10 +10,11 @@ use rust_xlsxwriter::{Color, Format, FormatBorder, Worksheet};
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-/// Excel takes no more than 32,767 characters in a cell.
+/// Excel allows at most 32,767 characters in a cell.
 const LONGEST_TEXT: usize = 30_000;
-/// In characters. A header needs room for its filter's button.
+/// The minimum and the maximum width of a column, in characters.
 const WIDTHS: (usize, usize) = (14, 60);
+/// The extra width that a header needs for its filter button, in characters.
 const FILTER_BUTTON: usize = 4;
 const HEADER_SHADE: Color = Color::RGB(0xE8_ED_F4);
 
@@ -20,7 +22,7 @@ pub fn text(text: &str) -> String {
     shorten(&plain(text), LONGEST_TEXT)
 }
 
-/// Its header goes in the row `top`.
+/// Writes the header in the row `top`, and the rows below the header.
 pub fn write_table(
     worksheet: &mut Worksheet,
     top: u32,
@@ -35,11 +37,8 @@ pub fn write_table(
         worksheet.write_string_with_format(top, column, text(name), &header)?;
         let values = || rows.iter().map(|row| row.get(name).unwrap_or(&Value::Null));
         let are_whole = values().filter_map(Value::as_f64).all(|number| number.fract() == 0.0);
-        let format = Format::new().set_num_format(format_of(name).unwrap_or(if are_whole {
-            "#,##0"
-        } else {
-            "#,##0.00##"
-        }));
+        let without_unit = if are_whole { "#,##0" } else { "#,##0.00##" };
+        let format = Format::new().set_num_format(format_of(name).unwrap_or(without_unit));
         for (value, row) in values().zip(top + 1..) {
             match value {
                 Value::Number(number) => worksheet.write_number_with_format(
@@ -62,16 +61,16 @@ pub fn write_table(
     Ok(())
 }
 
-/// None for a column with no unit.
+/// The Excel number format for a column. None if the column has no unit.
 fn format_of(column: &str) -> Option<&'static str> {
-    let has_it = |metric: &&&Metric| match metric.columns {
+    let owns_column = |metric: &&&Metric| match metric.columns {
         Columns::None => false,
         Columns::One(name) => name == column,
         Columns::Several(name, _) => {
             column.rsplit_once('_').is_some_and(|(start, _)| start == name)
         }
     };
-    Some(match metric::ALL.iter().find(has_it).map(|metric| metric.unit) {
+    Some(match metric::ALL.iter().find(owns_column).map(|metric| metric.unit) {
         Some(Unit::Milliseconds) => r#"#,##0.0" ms""#,
         Some(Unit::Gigabytes) => r#"#,##0.0" GB""#,
         Some(Unit::Share | Unit::Percent) => r#"0.0" %""#,

@@ -10,10 +10,11 @@ use cells::{row, write_table};
 use rust_xlsxwriter::{Workbook, Worksheet};
 use serde_json::json;
 
-/// Excel takes no more rows than this in a sheet, besides the header.
+/// Excel allows at most this many rows in a sheet, not counting the header.
 const MAX_ROWS: usize = (1 << 20) - 1;
 
-/// What a report on a node is expected to have, in this order; and then the rate that the summary has, and what explains a thin or empty row.
+/// The columns that customers expect in a report on a node, in the expected order. The last four columns are
+/// extra. They give the throughput that the summary uses, and they explain a row that has few figures or none.
 const CUSTOMERS_COLUMNS: &str = "model model_revision precision quantization tensor_parallel pipeline_parallel \
     input_tokens output_tokens context_length concurrency TTFT_avg TTFT_p50 TTFT_p95 TTFT_p99 ITL_avg ITL_p50 \
     ITL_p95 ITL_p99 E2E_p50 E2E_p95 E2E_p99 input_tok_per_sec output_tok_per_sec total_tok_per_sec \
@@ -45,7 +46,7 @@ pub fn of(contents: &Contents, sheet: &Sheet, groups: Option<&Sheet>) -> Result<
     Ok(book.save_to_buffer()?)
 }
 
-/// The cells that failed, and those in which some requests did.
+/// The rows of the cells that failed, and of the cells in which some requests failed.
 fn failures(contents: &Contents, sheet: &Sheet) -> Vec<SheetRow> {
     let mut rows = Vec::new();
     for (cell, row) in contents.results.cells.iter().zip(&sheet.rows) {

@@ -1,4 +1,5 @@
-//! The first sheet: the conclusions, the best of each model, and a chart of those.
+//! The first sheet: the conclusions, the best level of each curve, and a chart. A campaign shows only the
+//! curves of its winners.
 
 use super::cells::{row, text, write_table};
 use crate::answers::ranking::winners;
@@ -11,13 +12,16 @@ use anyhow::Result;
 use rust_xlsxwriter::{Chart, ChartLegendPosition, ChartType, Format, FormatAlign, Worksheet};
 use serde_json::json;
 
-/// A sentence spans this many columns, in lines of about so many characters and points of height.
+/// The number of columns that a sentence spans.
 const SENTENCE_COLUMNS: u16 = 7;
+/// The approximate number of characters that fit in one line across those columns.
 const CHARACTERS_IN_A_LINE: usize = 120;
+/// The height of a line of text, in points.
 const LINE_HEIGHT: f64 = 15.0;
 const TITLE_SIZE: u8 = 16;
-/// In rows, and in pixels.
+/// The number of rows that the chart covers.
 const CHART_ROWS: u32 = 22;
+/// The width and the height of the chart, in pixels.
 const CHART_SIZE: (u32, u32) = (900, 420);
 const MAX_SERIES: usize = 16;
 
@@ -34,7 +38,7 @@ pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
         &Format::new().set_bold().set_font_size(TITLE_SIZE),
     )?;
     let opening = [name.tested.clone(), summary.result.text.clone()];
-    let mut next = write_sentences(
+    let mut next_row = write_sentences(
         worksheet,
         1,
         opening.into_iter().chain(summary.slo.clone()).chain(summary.main_table.caption.clone()),
@@ -48,22 +52,22 @@ pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
     let mut best =
         Sheet::of_rows(curves.iter().map(|&curve| best_level(contents, curve)).collect());
     best.columns.retain(|name| best.rows.iter().any(|row| !row[name].is_null()));
-    let best_from = next;
-    next = write_sentences(
+    let best_table_row = next_row;
+    next_row = write_sentences(
         worksheet,
-        next + best.rows.len() as u32 + 2,
+        next_row + best.rows.len() as u32 + 2,
         summary
             .statements()
             .skip(1)
             .map(|it| format!("{}: {}", it.topic, it.text))
             .chain([notes::OF_WORKBOOK.to_owned()]),
     )?;
-    write_chart(worksheet, next, rows, &curves)?;
-    // Last, so that the columns have its widths.
-    write_table(worksheet, best_from, &best.columns, &best.rows)
+    write_chart(worksheet, next_row, rows, &curves)?;
+    // This table is written last, so that its column widths replace the widths of the chart's table.
+    write_table(worksheet, best_table_row, &best.columns, &best.rows)
 }
 
-/// Returns the row after the blank one that follows them.
+/// Writes each sentence in its own row. Returns the next free row, after one blank row.
 fn write_sentences(
     worksheet: &mut Worksheet,
     first: u32,
@@ -115,7 +119,8 @@ fn best_level(Contents { results, rows, .. }: &Contents, curve: usize) -> SheetR
     }))
 }
 
-/// The figures that it is drawn from go below it. It has the curves with the first one's kind of load.
+/// Writes the chart at the row `top`, and its data below the chart. The chart has only the cells with the same
+/// kind of load as the run's first cell.
 fn write_chart(worksheet: &mut Worksheet, top: u32, rows: &Rows, curves: &[usize]) -> Result<()> {
     let Some(kind) = rows.cells.first().map(|cell| cell.settings.load.level_name()) else {
         return Ok(());
@@ -130,7 +135,12 @@ fn write_chart(worksheet: &mut Worksheet, top: u32, rows: &Rows, curves: &[usize
             .filter(|cell| cell.settings.load.level_name() == kind)
         {
             let throughput = cell.valid_headline().and(cell.throughput());
-            points.extend(throughput.map(|it| row(json!({ "set-up": name_of(rows, curve), LOAD: cell.settings.load.level(), THROUGHPUT: it }))));
+            let Some(throughput) = throughput else { continue };
+            points.push(row(json!({
+                "set-up": name_of(rows, curve),
+                LOAD: cell.settings.load.level(),
+                THROUGHPUT: throughput,
+            })));
         }
         let last = header + points.len() as u32;
         if last >= first {
