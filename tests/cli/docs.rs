@@ -1,4 +1,4 @@
-//! The README and the manual: their commands work, and what they name exists.
+//! Checks the README and the manual: their commands work, and the flags, fields and links in them exist.
 
 use crate::support::{Output, Place, Sim};
 use itertools::Itertools;
@@ -8,21 +8,22 @@ use std::path::Path;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Flags of the other servers and tools that the manual mentions.
-const OTHERS_FLAGS: &str = "--bench --git --locked --path --release --test --no-deps \
+const THIRD_PARTY_FLAGS: &str = "--bench --git --locked --path --release --test --no-deps \
     --aiperf --models --vllm-rs --policy --session-key --collect-interval --enable-metrics \
     --block-size --kv-cache-dtype --max-num-batched-tokens --max-num-seqs \
     --per-request-spec-decode-metrics --batch-size --metrics --parallel --repeat-penalty --spec-ngram- \
     --spec-draft-n-max --speculative-config --tensor-parallel-size --above --damage --share";
 
-/// Fields and settings of those servers and tools.
-const OTHERS_NAMES: &str = "return_perf_metrics cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench ask_text";
+/// Fields and settings of the other servers and tools that the manual mentions.
+const THIRD_PARTY_NAMES: &str = "return_perf_metrics cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench ask_text";
 
 /// The code builds these names from parts, so they never appear whole.
 const COMPOSED_NAMES: &str = "cost_per_million_input_tokens image_path positive_passages negative_passages \
     starter_code chat_id timestamp_us timestamp_ns";
 
-/// A command is first tried unchanged, with `--dry-run`. It is then run without these flags and their values.
-const LENGTHENING: [&str; 10] = [
+/// Flags that can make a run long. A command is first tried unchanged, with `--dry-run`. It is then run without
+/// these flags and their values.
+const LONG_RUN_FLAGS: [&str; 10] = [
     "-c",
     "-n",
     "-d",
@@ -35,7 +36,7 @@ const LENGTHENING: [&str; 10] = [
     "--max-concurrency",
 ];
 
-/// The texts of the files with this extension, in a folder and below it.
+/// The name and the text of each file with this extension, in a folder and its subfolders.
 fn texts(folder: &Path, extension: &str) -> Vec<(String, String)> {
     let mut all = Vec::new();
     for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted() {
@@ -49,7 +50,7 @@ fn texts(folder: &Path, extension: &str) -> Vec<(String, String)> {
     all
 }
 
-/// The recipes come first, as other pages use their results.
+/// The name and the text of each page. The recipes come first, because other pages use their results.
 fn pages() -> Vec<(String, String)> {
     let mut pages = texts(&Path::new(ROOT).join("docs"), "md");
     pages.sort_by_key(|(name, _)| name != "recipes.md");
@@ -71,12 +72,12 @@ fn commands(page: &str) -> impl Iterator<Item = Vec<&str>> {
 
 fn without(words: &[&str], flags: &[&str]) -> String {
     let is_dropped =
-        |place: usize| words[place.saturating_sub(1)..=place].iter().any(|it| flags.contains(it));
-    (0..words.len()).filter(|&place| !is_dropped(place)).map(|place| words[place]).join(" ")
+        |index: usize| words[index.saturating_sub(1)..=index].iter().any(|it| flags.contains(it));
+    (0..words.len()).filter(|&index| !is_dropped(index)).map(|index| words[index]).join(" ")
 }
 
 /// A folder with the input files that the commands name.
-fn readers_folder() -> Place {
+fn folder_with_inputs() -> Place {
     let place = Place::new();
     std::os::unix::fs::symlink(format!("{ROOT}/workloads"), place.path("workloads")).unwrap();
     for name in ["jobs.jsonl", "prompts.jsonl"] {
@@ -105,8 +106,8 @@ fn readers_folder() -> Place {
     place
 }
 
-/// Flags that make this run brief.
-fn brevity(line: &str) -> &'static str {
+/// The flags that make this command's run short.
+fn short_run_flags(line: &str) -> &'static str {
     let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
     match () {
         _ if has(&["--trace"]) => "-c 1",
@@ -134,11 +135,11 @@ fn try_run(place: &Place, words: &[&str], servers: &[Sim]) {
         return;
     }
     place.inferload(&format!("{line} {urls} --dry-run")).exits(0);
-    let brief = without(&line.split(' ').collect_vec(), &LENGTHENING);
-    expect_success(&place.inferload(&format!("{brief} {urls} {}", brevity(&line))), words);
+    let short = without(&line.split(' ').collect_vec(), &LONG_RUN_FLAGS);
+    expect_success(&place.inferload(&format!("{short} {urls} {}", short_run_flags(&line))), words);
 }
 
-/// A gate may give any verdict, because the runs are too brief to decide it.
+/// A gate may give any verdict, because the runs are too short for a reliable verdict.
 fn expect_success(output: &Output, words: &[&str]) {
     let is_a_gate = words.iter().any(|word| ["--threshold", "--require-slo"].contains(word));
     if is_a_gate && matches!(output.code, Some(1 | 3)) {
@@ -156,7 +157,7 @@ fn folders(page: &str) -> impl Iterator<Item = &str> {
 #[test]
 fn every_command_works_against_the_simulator() {
     let servers = [(); 2].map(|()| Sim::start("--step 1ms --prefill 0"));
-    let place = readers_folder();
+    let place = folder_with_inputs();
     let mut tried = 0;
     for (name, page) in pages() {
         // Different pages may use the same name for a folder.
@@ -206,7 +207,7 @@ fn every_flag_exists() {
     let commands = ["run", "check", "report", "compare", "sim", "calibrate"];
     let help = commands.map(|it| place.inferload(&format!("{it} --help")).stdout).join(" ");
     let is_flag = |word: &str| word.strip_prefix("--").is_some_and(|name| !name.is_empty());
-    let mut unknown = unknown_words(&format!("{help} {OTHERS_FLAGS}"), is_flag);
+    let mut unknown = unknown_words(&format!("{help} {THIRD_PARTY_FLAGS}"), is_flag);
     // The help does not list all the flags that come from vLLM's client.
     unknown.retain(|found| {
         let flag = found.rsplit(' ').next().unwrap();
@@ -236,7 +237,7 @@ fn every_field_exists() {
     let is_field =
         |word: &str| word.trim_matches('_').contains('_') && word.chars().any(char::is_lowercase);
     let unknown = unknown_words(
-        &format!("{code} {in_snake_case} {file_names} {OTHERS_NAMES} {COMPOSED_NAMES}"),
+        &format!("{code} {in_snake_case} {file_names} {THIRD_PARTY_NAMES} {COMPOSED_NAMES}"),
         is_field,
     );
     assert!(unknown.is_empty(), "{unknown:#?}");

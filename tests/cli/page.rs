@@ -1,4 +1,4 @@
-//! `report.html`: what it says with no scripts, and what it does in Chromium.
+//! Checks `report.html`: its content without scripts, and its behaviour in Chromium.
 
 use crate::examples::{campaign, nightly_runs, sweep};
 use crate::recorded::{Server, record};
@@ -8,18 +8,18 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use std::process::Command;
 
-const FLAGS: &str = "--headless --disable-gpu --no-first-run --disable-background-networking \
+const CHROMIUM_FLAGS: &str = "--headless --disable-gpu --no-first-run --disable-background-networking \
     --disable-component-update --enable-logging=stderr \
     --virtual-time-budget=5000 --dump-dom";
 
-/// What the tests' scripts may use.
-const AIDS: &str = r#"
+/// Helper functions for the scripts that the tests run in the page.
+const HELPERS: &str = r#"
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const texts = (selector, root) => all(selector, root).map(node => node.textContent);
 const seen = selector => all(selector).filter(node => node.checkVisibility());
 const chart = words => seen("figure").find(figure => figure.firstChild.textContent.includes(words));
 const press = (node, key) => node.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
-// What a chart says of each of its points, by the keyboard.
+// The readout of each point of a chart, collected with the arrow key.
 const readouts = figure => [...new Set(Array.from({ length: 200 }, () => {
   press(figure.querySelector("svg"), "ArrowRight");
   return figure.querySelector(".readout").textContent;
@@ -27,7 +27,8 @@ const readouts = figure => [...new Set(Array.from({ length: 200 }, () => {
 const pause = () => new Promise(resume => setTimeout(resume, 200));
 "#;
 
-/// Opens a page at an address such as `out/report.html#TP=2`, and gives what this function's body returns.
+/// Opens a page at an address such as `out/report.html#TP=2`. Runs `body` there as the body of an async
+/// JavaScript function, and returns its result.
 fn in_chromium(place: &Place, address: &str, body: &str) -> Value {
     in_window("1280,900", place, address, body)
 }
@@ -35,17 +36,17 @@ fn in_chromium(place: &Place, address: &str, body: &str) -> Value {
 fn in_window(size: &str, place: &Place, address: &str, body: &str) -> Value {
     let (page, fragment) = address.split_once('#').unwrap_or((address, ""));
     let script = format!(
-        "<script>{{ {AIDS} (async () => {{ {body} }})().then(found => \
+        "<script>{{ {HELPERS} (async () => {{ {body} }})().then(found => \
          document.documentElement.textContent = `FOUND ${{JSON.stringify(found)}} END`) }}</script>"
     );
     place.write("tried.html", place.read(page) + &script);
     let mut chromium = Command::new("chromium");
-    chromium.args(FLAGS.split_whitespace()).arg(format!("--window-size={size}"));
+    chromium.args(CHROMIUM_FLAGS.split_whitespace()).arg(format!("--window-size={size}"));
     chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
     chromium.arg(format!("--user-data-dir={}", place.path("profile").display()));
     chromium.arg(format!("file://{}#{fragment}", place.path("tried.html").display()));
     let output = chromium.output().unwrap();
-    // The page's policy forbids every request, and the console reports any that is tried.
+    // The page's content security policy forbids every request. The console reports any attempted request.
     let log = String::from_utf8_lossy(&output.stderr);
     assert!(place.read(page).contains("default-src 'none'") && !log.contains("CONSOLE"), "{log}");
     let dom = String::from_utf8(output.stdout).unwrap();
@@ -73,7 +74,7 @@ fn without_scripts(run: &Run) -> String {
 }
 
 #[test]
-fn with_no_scripts_it_has_the_result_first_and_every_row_of_the_markdown() {
+fn without_scripts_the_page_has_the_result_first_and_every_row_of_the_markdown() {
     let run = sweep();
     let page = without_scripts(&run);
     let result = run.output.stdout.lines().find_map(|line| line.strip_prefix("Result: ")).unwrap();
@@ -137,7 +138,7 @@ fn the_buying_table_says_why_the_fastest_is_not_the_cheapest() {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn its_charts_have_the_figures_of_results_json() {
+fn the_charts_have_the_figures_of_results_json() {
     let run = sweep();
     let script = r#"return { title: document.title, titles: texts("figcaption"),
         throughput: readouts(chart("throughput reaches")), ttft: readouts(chart("TTFT p90")),
@@ -148,15 +149,15 @@ fn its_charts_have_the_figures_of_results_json() {
         assert!(strings(&found["words"]).contains(&key), "{found}");
     }
     assert_eq!(strings(&found["throughput"]).len(), run.cells().len());
-    for (place, cell) in run.cells().iter().enumerate() {
+    for (index, cell) in run.cells().iter().enumerate() {
         let load = format!("concurrency: {}", cell["concurrency"]);
         for (chart, path) in
             [("throughput", "headline.output_tokens_per_s"), ("ttft", "ttft_ms.p90")]
         {
-            let said = strings(&found[chart])[place];
+            let shown = strings(&found[chart])[index];
             assert!(
-                said.starts_with(&load) && said.contains(&format!(": {:.0}", figure(cell, path))),
-                "{said}"
+                shown.starts_with(&load) && shown.contains(&format!(": {:.0}", figure(cell, path))),
+                "{shown}"
             );
         }
     }
@@ -206,7 +207,7 @@ fn tables_sort_and_cells_open_by_the_keyboard_and_links_keep_both() {
         all("th button", table).find(it => it.textContent.startsWith("TTFT")).click();
         press(table.parentNode, "ArrowDown");
         press(document.activeElement, "Enter");
-        const open = { address: location.hash, said: dialog.textContent, charts: texts("figcaption", dialog) };
+        const open = { address: location.hash, shown: dialog.textContent, charts: texts("figcaption", dialog) };
         history.back();
         await pause();
         return { open, address: location.hash, isOpen: dialog.open, focus: document.activeElement.cells[0].textContent }"#;
@@ -215,8 +216,8 @@ fn tables_sort_and_cells_open_by_the_keyboard_and_links_keep_both() {
     let address = format!("{sorted}&cell={}", run.cells()[3]["id"].as_str().unwrap());
     assert_eq!(found["open"]["address"], address);
     assert!(found["isOpen"] == false && found["focus"] == "8", "{found}");
-    let said = found["open"]["said"].as_str().unwrap();
-    assert!(said.contains("concurrency 8") && said.contains("200 ok"), "{said}");
+    let shown = found["open"]["shown"].as_str().unwrap();
+    assert!(shown.contains("concurrency 8") && shown.contains("200 ok"), "{shown}");
     assert!(strings(&found["open"]["charts"]).contains(&"Mean latency over time"), "{found}");
     let script = r#"return [dialog.open, texts("main tbody td")[0]]"#;
     assert_eq!(
@@ -271,19 +272,19 @@ fn the_nearest_point_is_shown_and_a_saved_chart_names_what_was_tested() {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn text_from_users_and_servers_stays_text() {
+fn markup_from_users_and_servers_is_shown_as_text() {
     const MARKUP: &str = "</script></title><!--<b/onclick=\"x\">&lt;$&";
     let run = campaign(MARKUP, "");
     let script = r#"
         openCell(0);
         all("input[name=model]")[0].click();
         return { tags: all("b, [onclick]").length, rows: seen("tr[data-cells]").length, title: document.title,
-          said: [texts("h1")[0], texts("dialog h2")[0], texts("figcaption")[1], texts("label")[0]] }"#;
+          shown: [texts("h1")[0], texts("dialog h2")[0], texts("figcaption")[1], texts("label")[0]] }"#;
     let found = in_chromium(&run.place, "out/report.html", script);
     assert_eq!((&found["tags"], &found["title"]), (&json!(0), &json!(MARKUP)));
     assert!(
         figure(&found, "rows") > 0.0
-            && strings(&found["said"]).iter().all(|it| it.contains(MARKUP)),
+            && strings(&found["shown"]).iter().all(|it| it.contains(MARKUP)),
         "{found}"
     );
 
@@ -316,8 +317,8 @@ fn gpus_and_speculation_have_charts() {
         "draft: 3 · accepted (%): 100",
         "8 × NVIDIA B300",
     ];
-    for (said, words) in strings(&found).into_iter().zip_eq(wanted) {
-        assert!(said.contains(words), "{said}");
+    for (shown, words) in strings(&found).into_iter().zip_eq(wanted) {
+        assert!(shown.contains(words), "{shown}");
     }
 }
 
@@ -354,7 +355,7 @@ fn nightly_runs_have_a_bar_for_each_date() {
 }
 
 #[test]
-fn under_other_limits_the_cheapest_is_chosen_again() {
+fn a_stricter_slo_can_make_another_configuration_the_cheapest() {
     let place = Place::new();
     for (size, step_ms) in [(1, 30), (2, 10)] {
         let flags = format!(
@@ -362,7 +363,7 @@ fn under_other_limits_the_cheapest_is_chosen_again() {
         );
         record(&place, &format!("tp{size}"), &[Server::with_step(step_ms)], &flags);
     }
-    // Each carries four users. Only the larger makes a first token in 20 ms.
+    // Each configuration carries four users. Only TP2 meets the 2× stricter SLO, which is a TTFT of 20 ms.
     let output = place.inferload("report tp1 tp2 -o out --slo ttft.p90=40ms --users 40");
     output.exits(0);
     let rows = place.read("out/results.md");
