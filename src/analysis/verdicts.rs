@@ -15,7 +15,9 @@ use crate::model::results::estimates::Estimates;
 use crate::model::results::slo::{ClassSlo, ObjectiveReport};
 use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::stability::Pauses;
-use crate::stats::estimate::{Estimate, Mean};
+use crate::stats::estimate::{Estimate, Mean, Risk};
+use crate::stats::policy::CORRUPT_SHARE;
+use itertools::Itertools;
 
 /// Applies the pauses that were observed in any cell of a server to all the cells of that server.
 pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
@@ -36,12 +38,41 @@ pub fn extend_corruption<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>
         let Cell { labels, work, load, .. } = &cell.settings;
         (cell.source, fingerprint(&(labels, work, load.is_open())))
     };
-    for of_curve in group_by(cells, curve) {
+    for mut of_curve in group_by(cells, curve) {
+        mark_levels_with_more_empty_replies(&mut of_curve);
         let corrupt = of_curve.iter().filter(|cell| cell.verdicts.validity == Validity::Corrupt);
         let lowest = corrupt.map(|cell| cell.settings.load.level()).fold(f64::INFINITY, f64::min);
         for cell in of_curve.into_iter().filter(|cell| cell.settings.load.level() >= lowest) {
             cell.verdicts.validity = Validity::Corrupt;
             conclude(cell);
+        }
+    }
+}
+
+/// At a forced length, one empty reply proves nothing, because it may consist of end-of-text tokens. But that does
+/// not depend on the load. So a level is corrupt if it has clearly more empty replies than the lowest level has.
+fn mark_levels_with_more_empty_replies(curve: &mut [&mut CellResult]) {
+    // The share of replies that have no answer, and its variance. Reasoning also leaves replies without an answer.
+    let empty_share = |cell: &CellResult| {
+        let replies = cell.figures.requests.ok as f64;
+        let share =
+            ratio(cell.figures.replies.no_answer as f64, replies).filter(|_| !cell.reasons())?;
+        // One more reply of each kind keeps the variance above zero when the share is 0 or 1.
+        let cautious_share = (share * replies + 1.0) / (replies + 2.0);
+        Some((share, cautious_share * (1.0 - cautious_share) / replies))
+    };
+    let by_load =
+        curve.iter().sorted_by(|a, b| a.settings.load.level().total_cmp(&b.settings.load.level()));
+    let Some((lowest_load, (lowest_share, lowest_variance))) =
+        by_load.into_iter().find_map(|cell| Some((cell.settings.load.level(), empty_share(cell)?)))
+    else {
+        return;
+    };
+    for cell in curve.iter_mut().filter(|cell| cell.settings.load.level() > lowest_load) {
+        let Some((share, variance)) = empty_share(cell) else { continue };
+        let margin = Risk::OF_A_LOOK.z_score() * (variance + lowest_variance).sqrt();
+        if share - lowest_share - margin > CORRUPT_SHARE {
+            cell.verdicts.validity = Validity::Corrupt;
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, Together};
 use crate::model::results::headline::{Basis, Headline};
+use crate::model::results::verdict::Verdict;
 use itertools::Itertools;
 
 /// A batch time is given as a range if its relative margin of error is above this value.
@@ -128,6 +129,8 @@ fn batch_time(cells: &[&CellResult], workload: String) -> Option<BatchTime> {
         jobs_per_s += headline.requests_per_s / cell.jobs.turns;
     }
     let margin = cells.iter().map(|cell| cell.jobs.reply_length_margin).fold(0.0, f64::max);
+    let measured_jobs = cells[0].figures.requests.ok.max(1) as f64 / cells[0].jobs.turns;
+    let tokens_per_job = |tokens: u64| (tokens as f64 / measured_jobs).round() as u64;
     Some(BatchTime {
         servers: cells.len(),
         loads: cells.iter().map(|cell| cell.settings.load.describe()).unique().collect(),
@@ -138,5 +141,11 @@ fn batch_time(cells: &[&CellResult], workload: String) -> Option<BatchTime> {
         tokens_per_s,
         counted: cells[0].settings.work.counted,
         margin: (margin > NOTABLE_MARGIN).then_some(margin),
+        tokens_per_job: [cells[0].figures.totals.input, cells[0].figures.totals.output]
+            .map(tokens_per_job),
+        meets_slo: cells
+            .iter()
+            .filter_map(|cell| Some(cell.verdicts.slo.as_ref()?.met))
+            .reduce(Verdict::and),
     })
 }

@@ -84,7 +84,7 @@ fn fit(curve: &Curve, cells: &[CellResult]) -> Option<CacheFit> {
         .filter(|size| (low / STATED_SIZE_TOLERANCE..=high * STATED_SIZE_TOLERANCE).contains(size));
     let size = stated.unwrap_or((low * high).sqrt());
     (size > common_tokens).then(|| CacheFit {
-        sessions: (((size - common_tokens) / session_tokens).round() as u64)
+        sessions: (((size - common_tokens) / session_tokens) as u64)
             .min(u64::from(short.sessions) - 1),
         cache_tokens: size,
         is_stated: stated.is_some(),

@@ -10,7 +10,7 @@ use crate::model::results::capacity::{Assumption, AtSpeed, Capacity, Placing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, SweetSpot};
 use crate::model::results::reuse::CacheFit;
-use crate::model::results::verdict::Reason;
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::model::results::warning::Warning;
 
 pub struct Finding<'a> {
@@ -170,6 +170,10 @@ pub struct BatchTime {
     pub counted: Counted,
     /// The share by which the time may be off, if the lengths of the replies make that notable.
     pub margin: Option<f64>,
+    /// The mean input tokens and output tokens of a measured job.
+    pub tokens_per_job: [u64; 2],
+    /// None without an SLO.
+    pub meets_slo: Option<Verdict>,
 }
 
 /// The levels on either side of the highest load that meets the SLO, or that is sustained.

@@ -20,8 +20,8 @@ impl Answer for Performance {
 }
 
 impl Answer for Bottlenecks {
-    /// Reports the bottleneck of the lowest failing level, or else of the highest valid level. If neither
-    /// level has a bottleneck, it reports a limit that any other level reached.
+    /// Reports the bottleneck of the lowest failing level. If no level fails, it reports the bottleneck of the
+    /// highest valid level, or else a limit that another level reached.
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         if session_limit(curve, cells).is_some() {
             return Vec::new();
@@ -46,7 +46,10 @@ impl Answer for Bottlenecks {
             .rev()
             .filter_map(of_level)
             .filter(|(_, it)| it.cause().is_a_limit());
-        let chosen = failing.into_iter().chain(top).filter_map(of_level).chain(limits).next();
+        let chosen = match failing {
+            Some(level) => of_level(level),
+            None => top.and_then(of_level).into_iter().chain(limits).next(),
+        };
         Vec::from_iter(chosen.map(|(cell, bottleneck)| Fact::Bottleneck { cell, bottleneck }))
     }
 }

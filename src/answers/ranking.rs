@@ -63,17 +63,21 @@ impl Answer for Rankings {
         }
         let has_slo = goals().any(|it| !it.slo.is_empty());
         let by_model = results.ranking.chunk_by(|a, b| a.model == b.model);
+        if by_model
+            .clone()
+            .all(|placings| placings.iter().map(|placing| &placing.labels).all_equal())
+        {
+            return Vec::new();
+        }
         by_model.filter_map(|placings| of_model(placings, has_slo).map(Fact::Ranking)).collect()
     }
 }
 
-/// None if the model has only one configuration, or no throughput is known.
+/// None if no throughput of the model is known.
 fn of_model(placings: &[Placing], has_slo: bool) -> Option<Ranking<'_>> {
     let scores = scores(placings);
     let all_fail_the_slo = has_slo && placings.iter().all(|placing| !placing.inconclusive);
-    if placings.iter().map(|placing| &placing.labels).all_equal()
-        || (scores.is_empty() && !all_fail_the_slo)
-    {
+    if scores.is_empty() && !all_fail_the_slo {
         return None;
     }
     let is_per_gpu = is_by_gpu(placings);

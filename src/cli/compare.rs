@@ -59,14 +59,18 @@ pub fn execute(args: &Args) -> Result<Exit> {
     let failed: Vec<Contender> =
         contenders.extract_if(.., |arm| arm.origin.is_a_plan && arm.has_failed()).collect();
     let left_out = format!(
-        "these arms have no successful cell, so they are not compared: {}; run `inferload \
+        "these set-ups have no successful cell, so they are not compared: {}; run `inferload \
          report` to see why",
         failed.iter().map(|arm| &arm.name).join(", ")
     );
     ensure!(contenders.len() > 1, "{left_out}");
 
-    let lineup = Lineup::new(&contenders, args.threshold.as_ref());
-    require_matches(&lineup, &contenders)?;
+    let mut lineup = Lineup::new(&contenders, args.threshold.as_ref());
+    lineup.left_out = failed.iter().map(|arm| arm.name.clone()).collect();
+    // One failed night must not hide the other nights.
+    if lineup.history.is_none() {
+        require_matches(&lineup, &contenders)?;
+    }
     let out = Folder::for_results(args.out.as_deref())?;
     let summary = comparison::summary(&lineup);
     let title = args.title.as_deref().unwrap_or(&summary.heading);

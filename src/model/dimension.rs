@@ -241,7 +241,12 @@ pub struct Difference {
 
 impl Difference {
     pub fn joined(&self, joint: &str) -> String {
-        self.values.iter().map(|value| value.as_deref().unwrap_or("not reported")).join(joint)
+        // A server may have one of these without reporting it. Any other absent setting was not given.
+        const FROM_THE_SERVER: [&str; 5] =
+            ["slots", "context", "version", "speculation", "kv_cache_dtype"];
+        let absent =
+            if FROM_THE_SERVER.contains(&self.name.as_str()) { "not reported" } else { "not set" };
+        self.values.iter().map(|value| value.as_deref().unwrap_or(absent)).join(joint)
     }
 }
 

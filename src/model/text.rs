@@ -4,6 +4,8 @@ use itertools::Itertools;
 
 /// The placeholder for text from the user's own files, which must not appear in results.
 pub const HIDDEN_TEXT: &str = "[request text]";
+/// Replaces a secret in everything that is saved or shown.
+pub const HIDDEN: &str = "[hidden]";
 
 /// A time of at least this many milliseconds would round to 1,000 ms, so it is shown in seconds.
 const MIN_MS_FOR_SECONDS: f64 = 999.5;

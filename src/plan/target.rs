@@ -6,9 +6,10 @@ use crate::error::{require, usage};
 use crate::model::launch::Launch;
 use crate::model::server::HttpVersion;
 use crate::model::span::Span;
+use crate::model::text::HIDDEN;
 use crate::model::time::SECOND;
 use crate::protocol::api::{Api, chat};
-use crate::secret::{self, HIDDEN, Secrets};
+use crate::secret::{self, Secrets};
 use crate::transport::{Address, Trust};
 use anyhow::Result;
 use http::header::{

@@ -44,8 +44,7 @@ pub fn article(title: &str, tested: &[String], summary: &Summary) -> String {
         summary.main_table.markdown(),
         chosen.iter().map(|statement| escape_markdown(&statement.text)).join(" ") + "\n",
         summary
-            .warnings
-            .iter()
+            .problems()
             .map(|warning| item(&format!("{}: {}", warning.topic, warning.text)))
             .collect(),
     ])

@@ -74,5 +74,13 @@ pub fn escape_markdown(text: &str) -> String {
         '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' => format!("\\{c}"),
         _ => c.to_string(),
     };
-    plain(text).chars().map(escaped).collect()
+    let text: String = plain(text).chars().map(escaped).collect();
+    // At the start of a line, these would begin a heading, a quotation or a list.
+    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
+    let starts_a_block = if number.is_empty() {
+        rest.starts_with(['#', '>']) || rest.starts_with("- ") || rest.starts_with("+ ")
+    } else {
+        rest.starts_with(". ") || rest.starts_with(") ")
+    };
+    if starts_a_block { format!("{number}\\{rest}") } else { text }
 }

@@ -1,7 +1,8 @@
 //! The secrets in a server's command and environment.
 
-use super::{HIDDEN, Secrets, names_a_secret};
+use super::{Secrets, names_a_secret};
 use crate::model::launch::Launch;
+use crate::model::text::HIDDEN;
 
 pub fn add_secrets(launch: &Launch, secrets: &mut Secrets) {
     for (name, value) in &launch.env {

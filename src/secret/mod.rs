@@ -5,11 +5,10 @@ pub mod launch;
 mod pairs;
 pub mod quotes;
 
+use crate::model::text::HIDDEN;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use std::ops::Range;
-
-pub const HIDDEN: &str = "[hidden]";
 
 /// The shortest secret that is hidden, in bytes. Replacing one or two letters everywhere would ruin the text
 /// and protect nothing.

@@ -34,14 +34,19 @@ pub fn campaign(title: &str, questions: &str) -> Run {
 pub fn nightly_runs() -> Place {
     let place = Place::new();
     for (day, step_ms) in (1..).zip([20, 20, 20, 25, 25]) {
-        let folder = format!("night{day}");
-        record(&place, &folder, &[Server::with_step(step_ms)], "-c 1,4 -n 60 --output-tokens 16");
-        for cell in std::fs::read_dir(place.path(&format!("{folder}/cells"))).unwrap() {
-            let file = format!("{folder}/cells/{}/cell.json", cell.unwrap().file_name().display());
-            let mut saved = place.json(&file);
-            saved["started_at"] = format!("2026-03-0{day}T02:00:00Z").into();
-            place.write(&file, saved.to_string());
-        }
+        record_on_day(&place, day, Server::with_step(step_ms), "");
     }
     place
+}
+
+/// Records a run named `nightDAY`, on that day of March.
+pub fn record_on_day(place: &Place, day: u32, server: Server, flags: &str) {
+    let folder = format!("night{day}");
+    record(place, &folder, &[server], &format!("-c 1,4 -n 60 --output-tokens 16 {flags}"));
+    for cell in std::fs::read_dir(place.path(&format!("{folder}/cells"))).unwrap() {
+        let file = format!("{folder}/cells/{}/cell.json", cell.unwrap().file_name().display());
+        let mut saved = place.json(&file);
+        saved["started_at"] = format!("2026-03-0{day}T02:00:00Z").into();
+        place.write(&file, saved.to_string());
+    }
 }

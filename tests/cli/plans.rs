@@ -324,6 +324,8 @@ fn the_arms_of_one_plan_are_compared_with_its_first() {
     let place =
         with_plan(&(defaults + &arm("slow", "2ms") + &arm("broken", "0") + &arm("fast", "1ms")));
     place.inferload("run plan.toml -o out").exits(1);
+    place.inferload("compare out -o both").exits(1);
+    assert!(place.read("both/report.html").contains("broken has no successful cell"));
     let found = &place.inferload("compare out --json").exits(1).says("not compared: broken").json()
         ["comparisons"][0];
     assert_eq!([&found["baseline"], &found["other"]], ["slow", "fast"]);

@@ -3,6 +3,7 @@
 use crate::mock::{Mock, Response, sleep};
 use crate::support::{Place, Run, figure};
 use serde_json::{Value, json};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 fn say(response: &mut Response, text: &str, finish_reason: &str) {
     text.split_inclusive(' ').for_each(|token| _ = response.token(token));
@@ -43,7 +44,27 @@ fn a_token_count_far_above_the_limit_is_rejected() {
 }
 
 #[test]
-fn empty_replies_miss_the_slo() {
+fn forced_replies_are_corrupt_if_they_become_empty_at_a_higher_load() {
+    let corrupt_levels = |first_empty_request: usize| {
+        let requests = AtomicUsize::new(0);
+        let mock = Mock::start(move |request, response| {
+            let is_empty =
+                request.index().is_some() && requests.fetch_add(1, SeqCst) >= first_empty_request;
+            for word in ["Tides ", "follow ", "the ", "moon."] {
+                response.token(if is_empty { "" } else { word });
+            }
+            response.finish();
+        });
+        let run = Run::against(&mock.url, "-c 1,4 -n 30 --warmup 0 --output-tokens 4", 0);
+        [0, 1].map(|level| run.results["curves"][0]["levels"][level]["corrupt"] == true)
+    };
+    assert_eq!(corrupt_levels(30), [false, true]);
+    // A model that ends every reply at once gives empty forced replies at any load.
+    assert_eq!(corrupt_levels(0), [false, false]);
+}
+
+#[test]
+fn empty_replies_fail_the_slo() {
     let mock = Mock::start(|request, response| {
         if request.index().is_some_and(|index| index % 3 == 0) {
             response.token("");

@@ -1,9 +1,9 @@
 //! The wording and the shape of the terminal's output, against saved copies. Other tests check findings, and not
 //! their sentences.
 
-use crate::examples::{campaign, nightly_runs, sweep};
+use crate::examples::{campaign, nightly_runs, record_on_day, sweep};
 use crate::golden::assert_saved;
-use crate::recorded::{Server, record, report};
+use crate::recorded::{Server, Trouble, record, report};
 use crate::support::{Output, Place};
 
 #[track_caller]
@@ -72,4 +72,42 @@ fn golden_nightly_runs_are_in_order_of_date_whatever_the_order_of_the_arguments(
         &nightly_runs().inferload("compare night5 night2 night1 night4 night3 -o out"),
         25,
     );
+}
+
+#[test]
+fn golden_history_with_a_failed_night() {
+    let place = nightly_runs();
+    std::fs::remove_dir_all(place.path("night2")).unwrap();
+    let dead = Server { trouble: Trouble::Dies { at_ms: 1 }, ..Server::with_step(20) };
+    record_on_day(&place, 2, dead, "");
+    assert_golden(
+        "history-with-failure",
+        &place.inferload("compare night1 night2 night3 night4 -o out"),
+        25,
+    );
+}
+
+#[test]
+fn runs_on_different_hardware_are_no_history() {
+    let place = Place::new();
+    for day in 1..=3 {
+        record_on_day(&place, day, Server::with_step(20), &format!("--label hardware=GPU{day}"));
+    }
+    assert!(
+        !place
+            .inferload("compare night1 night2 night3 -o out")
+            .exits(0)
+            .says("GPU1 → GPU2")
+            .has("by date")
+    );
+}
+
+#[test]
+fn golden_batch_that_fails_its_slo() {
+    let run = report(
+        &[Server::with_step(20)],
+        "-c 1,4 -n 200 --output-tokens 16",
+        "--jobs 10000 --slo e2e.p90=1ms",
+    );
+    assert_golden("batch-outside-slo", &run.output, 25);
 }

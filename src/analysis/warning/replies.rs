@@ -62,7 +62,8 @@ pub fn silent_tail(cell: &CellResult) -> Option<Warning> {
 }
 
 pub fn no_answer(cell: &CellResult) -> Option<Warning> {
-    some_replies(cell.figures.replies.no_answer, cell).map(Warning::NoAnswer)
+    some_replies(cell.figures.replies.no_answer, cell)
+        .map(|replies| Warning::NoAnswer { replies, has_reasoning: cell.reasons() })
 }
 
 pub fn thinking_ignored(cell: &CellResult) -> Option<Warning> {

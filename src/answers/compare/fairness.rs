@@ -4,6 +4,8 @@ use super::measured::{Answered, Measured};
 use crate::model::dimension::{Aspect, Difference, differences};
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::{Code, Warning};
+use std::hash::Hash;
+use std::mem::discriminant;
 
 /// The settings that change a request, or how its reply is generated.
 const GENERATION: [&str; 11] = [
@@ -59,7 +61,11 @@ pub enum Unfair {
     Generation(Vec<&'static str>),
     Load(Vec<Difference>),
     /// A warning about one of the cells, whose figures may then depend on more than the server.
-    Cell(Warning),
+    Cell {
+        warning: Warning,
+        is_of_baseline: bool,
+        load: String,
+    },
 }
 
 /// Lists the ways in which two cells did not do the same work.
@@ -73,9 +79,8 @@ pub fn unfairness(first: &Measured, second: &Measured) -> Vec<Unfair> {
         other_tokenizer(first, second),
         other_generation(cells),
         other_load(cells),
-        warned(cells),
     ];
-    reasons.into_iter().flatten().collect()
+    reasons.into_iter().flatten().chain(distorting_warnings(cells)).collect()
 }
 
 fn other_prompts(first: &Measured, second: &Measured) -> Option<Unfair> {
@@ -142,8 +147,23 @@ fn other_load(cells: [&CellResult; 2]) -> Option<Unfair> {
     (!changed.is_empty()).then_some(Unfair::Load(changed))
 }
 
-fn warned(cells: [&CellResult; 2]) -> Option<Unfair> {
-    let mut warnings = cells.into_iter().flat_map(|cell| &cell.warnings);
-    let warning = warnings.find(|warning| DISTORTING.contains(&warning.code()))?;
-    Some(Unfair::Cell(warning.clone()))
+fn distorting_warnings(cells: [&CellResult; 2]) -> Vec<Unfair> {
+    let mut found = Vec::new();
+    for (cell, is_of_baseline) in cells.into_iter().zip([true, false]) {
+        let warnings = cell.warnings.iter().filter(|warning| DISTORTING.contains(&warning.code()));
+        found.extend(warnings.map(|warning| Unfair::Cell {
+            warning: warning.clone(),
+            is_of_baseline,
+            load: cell.settings.load.describe(),
+        }));
+    }
+    found
+}
+
+impl Unfair {
+    /// Equal for two findings that say the same thing about different levels.
+    pub fn kind(&self) -> impl Eq + Hash + use<> {
+        let code = if let Self::Cell { warning, .. } = self { Some(warning.code()) } else { None };
+        (discriminant(self), code)
+    }
 }

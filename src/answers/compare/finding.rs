@@ -28,7 +28,7 @@ pub enum Finding<'a> {
         gate: &'a Gate,
     },
     History(&'a History),
-    Failed(&'a FailedLevel),
+    Corrupt(&'a FailedLevel),
     /// The set-ups with the best value of a metric at one load. `winner` compares the first of them with the
     /// baseline, unless the baseline is among them.
     Best {
@@ -99,7 +99,7 @@ impl Finding<'_> {
     /// Whether a short output can leave the finding out.
     pub fn is_a_detail(&self, lineup: &Lineup) -> bool {
         match self {
-            Self::Gate { .. } | Self::Failed(_) | Self::Outputs(_) | Self::Differences(_) => false,
+            Self::Gate { .. } | Self::Corrupt(_) | Self::Outputs(_) | Self::Differences(_) => false,
             // A gate has its own verdict and advice on speed.
             _ if !lineup.gates.is_empty() => true,
             // The range of the speculation says the same.
@@ -122,10 +122,7 @@ pub fn findings(lineup: &Lineup) -> Vec<Finding<'_>> {
     let mut all =
         worst_first.map(|(comparison, gate)| Finding::Gate { comparison, gate }).collect_vec();
 
-    let failed =
-        comparisons.iter().flat_map(|it| &it.failed).unique_by(|level| (&level.run, &level.load));
-    let (corrupt, failed): (Vec<_>, Vec<_>) = failed.partition(|level| level.corrupt_output);
-    all.extend(corrupt.into_iter().map(Finding::Failed));
+    all.extend(lineup.failed_levels().filter(|level| level.corrupt_output).map(Finding::Corrupt));
     // Speed does not matter if the output has changed.
     let (changed, unchanged): (Vec<_>, Vec<_>) = comparisons
         .iter()
@@ -138,7 +135,7 @@ pub fn findings(lineup: &Lineup) -> Vec<Finding<'_>> {
         (None, best) if !best.is_empty() => all.extend(best),
         (None, _) => all.extend(comparisons.iter().flat_map(speeds)),
     }
-    all.extend(failed.into_iter().map(Finding::Failed));
+
     all.extend(unchanged.into_iter().map(Finding::Outputs));
     // The runs of a history have the same set-up, and its own findings describe them.
     let plain = if lineup.history.is_none() { &comparisons[..] } else { &[] };
@@ -209,7 +206,9 @@ fn best_at<'a>(level: &'a Pair, comparisons: &'a [Comparison]) -> Option<Finding
         };
         let pair = comparison.cells.iter().find(is_its_match)?;
         pairs.insert(comparison.other.as_str(), pair);
-        let logarithm = pair.ratios.get(metric)?.logarithm;
+        // Without an interval, no set-up is known to be the fastest.
+        let logarithm =
+            pair.ratios.get(metric).filter(|it| it.verdict != Change::Unknown)?.logarithm;
         merits.push((&comparison.other, logarithm.at(sign * logarithm.value)));
     }
     merits.sort_by(|(_, a), (_, b)| b.value.total_cmp(&a.value));
@@ -240,7 +239,7 @@ fn remarks(comparison: &Comparison) -> Vec<Finding<'_>> {
     };
     let memory = most_memory(0)
         .zip(most_memory(1))
-        .filter(|(ours, theirs)| ours.max(*theirs) > SAME_WITHIN * ours.min(*theirs));
+        .filter(|(baseline, other)| baseline.max(*other) > SAME_WITHIN * baseline.min(*other));
     all.extend(memory.map(|gigabytes| Finding::Memory { comparison, gigabytes: gigabytes.into() }));
     let identical = pair.identical_outputs.filter(|_| !comparison.outputs.was_checked);
     all.extend(identical.map(|share| Finding::IdenticalReplies { comparison, pair, share }));

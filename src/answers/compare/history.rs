@@ -4,13 +4,14 @@ use super::Comparison;
 use super::contender::Contender;
 use super::pair::Pair;
 use super::ratio::{Change, Ratio};
+use crate::model::dimension::Difference;
 use crate::model::metric::Metric;
 use crate::model::time::day;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 
-/// A history needs this many runs. Two runs are a plain comparison, whatever their dates.
-const MIN_RUNS: usize = 3;
+/// A history needs runs from this many days. Two runs are a plain comparison, whatever their dates.
+const MIN_DAYS: usize = 3;
 
 pub struct History {
     /// The name of the highest level of the first workload. All the figures are of that level.
@@ -25,6 +26,8 @@ pub struct DatedRun {
     pub date: String,
     pub name: String,
     pub version: Option<String>,
+    /// The recorded settings that differ from the run before it.
+    pub differences: Vec<Difference>,
     /// Empty if the run has no valid measurement of the level.
     pub values: BTreeMap<&'static Metric, f64>,
     /// The deciding metric, as a ratio to the latest earlier run that has a value.
@@ -34,27 +37,32 @@ pub struct DatedRun {
 }
 
 impl History {
-    /// None unless the contenders are separate runs on different days, with the same kind of server and
-    /// model.
+    /// None unless the contenders are separate runs over several days, with the same kind of server, model and
+    /// hardware.
     pub fn new(contenders: &[Contender]) -> Option<Self> {
-        let first_cell =
-            |run: &'_ Contender| run.cells.iter().position(|it| it.cell.started_at.is_some());
         let mut dated = Vec::new();
         for run in contenders.iter().filter(|run| !run.origin.is_a_plan) {
-            let cell = &run.cells[first_cell(run)?].cell;
-            dated.push((day(cell.started_at.as_ref()?)?, run, &cell.server.identity));
+            // A run whose server never started has no date.
+            if let Some(cell) =
+                run.cells.iter().map(|it| &it.cell).find(|cell| cell.started_at.is_some())
+            {
+                dated.push((cell.started_at.as_deref()?, run, cell));
+            }
         }
-        let is_one_set_up =
-            dated.iter().map(|(_, _, server)| (server.kind.name(), &server.model)).all_equal();
-        if dated.len() < MIN_RUNS
-            || !is_one_set_up
-            || !dated.iter().map(|(date, ..)| date).all_unique()
-        {
+        let mut set_ups = dated.iter().map(|(_, run, cell)| {
+            (
+                cell.server.identity.kind.name(),
+                cell.model(),
+                cell.labels.get("hardware"),
+                &run.origin.hardware,
+            )
+        });
+        let days = dated.iter().map(|(started_at, ..)| day(started_at)).unique().count();
+        if days < MIN_DAYS || !set_ups.all_equal() {
             return None;
         }
-        dated.sort_by_key(|(date, ..)| *date);
-
-        let first = dated[0].1;
+        dated.sort_by_key(|(started_at, ..)| *started_at);
+        let first = dated.iter().map(|(_, run, _)| *run).find(|run| !run.has_failed())?;
         let compare = |earlier: &Contender, later: &Contender| {
             Comparison::new(["", ""], &earlier.cells, &later.cells).cells
         };
@@ -72,14 +80,19 @@ impl History {
         };
 
         let mut runs = Vec::new();
-        let mut previous = None;
-        for (date, run, server) in dated {
+        let mut previous: Option<&Contender> = None;
+        for (started_at, run, cell) in dated {
             let with_first = at_level(first, run);
             let ratio = |pair: &Pair| pair.ratios.get(metric).cloned();
             runs.push(DatedRun {
-                date: date.to_owned(),
+                date: day(started_at)?.to_owned(),
                 name: run.name.clone(),
-                version: server.version.clone(),
+                version: cell.server.identity.version.clone(),
+                differences: previous
+                    .map(|previous| {
+                        Comparison::new(["", ""], &previous.cells, &run.cells).differences
+                    })
+                    .unwrap_or_default(),
                 change: previous.and_then(|previous| ratio(&at_level(previous, run)?)),
                 since_first: previous.and(with_first.as_ref()).and_then(ratio),
                 values: with_first.as_ref().map(|pair| pair.values[1].clone()).unwrap_or_default(),
@@ -92,7 +105,8 @@ impl History {
     /// The run that differs most from the run before it, if that difference is not noise.
     pub fn largest_step(&self) -> Option<(&DatedRun, &Ratio)> {
         let steps = self.runs.iter().filter_map(|run| Some((run, run.change.as_ref()?)));
-        let real = steps.filter(|(_, ratio)| ratio.verdict != Change::WithinNoise);
+        let real =
+            steps.filter(|(_, ratio)| matches!(ratio.verdict, Change::Higher | Change::Lower));
         real.max_by(|(_, a), (_, b)| a.logarithm.value.abs().total_cmp(&b.logarithm.value.abs()))
     }
 }

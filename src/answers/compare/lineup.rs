@@ -2,11 +2,13 @@
 
 use super::Comparison;
 use super::contender::Contender;
+use super::failed::FailedLevel;
 use super::gate::{Gate, Problem};
 use super::history::History;
 use super::speculation::Studies;
 use super::threshold::Threshold;
 use crate::model::results::cell::CellResult;
+use itertools::Itertools;
 
 /// The comparisons of all contenders with the first contender, which is the baseline.
 pub struct Lineup {
@@ -16,6 +18,8 @@ pub struct Lineup {
     pub speculation: Studies,
     pub history: Option<History>,
     pub tested: Vec<Tested>,
+    /// The names of a plan's set-ups that have no successful cell. They are in no comparison.
+    pub left_out: Vec<String>,
     /// The baseline's name, and an explanation of the numbers in it. None if the name has no numbers.
     pub key_to_names: Option<(String, String)>,
 }
@@ -54,12 +58,21 @@ impl Lineup {
             .collect();
         Self {
             tested,
+            left_out: Vec::new(),
             key_to_names,
             comparisons,
             gates,
             speculation: Studies::new(contenders),
             history: History::new(contenders),
         }
+    }
+
+    /// Each level at which a set-up failed, or had corrupt output.
+    pub fn failed_levels(&self) -> impl Iterator<Item = &FailedLevel> {
+        self.comparisons
+            .iter()
+            .flat_map(|it| &it.failed)
+            .unique_by(|level| (&level.run, &level.load))
     }
 
     pub fn regressions(&self) -> Vec<&Problem> {

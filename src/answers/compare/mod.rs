@@ -98,7 +98,7 @@ impl Comparison {
                 .flat_map(|(name, run)| failed::levels(name, run))
                 .collect(),
             unmatched: unmatched(&baseline_levels, &matches),
-            unfair: unfair.into_iter().unique_by(std::mem::discriminant).collect(),
+            unfair: unfair.into_iter().unique_by(Unfair::kind).collect(),
             cells,
         }
     }

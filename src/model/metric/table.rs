@@ -319,7 +319,7 @@ pub static KV_CAPACITY: Metric = Metric {
 
 pub static KV_SHARE: Metric = Metric {
     key: "kv_usage",
-    label: "KV use",
+    label: "peak KV use",
     unit: Unit::Share,
     better: Neither,
     derivation: Cell(|cell| Some(cell.server.metrics.as_ref()?.kv_usage?.max)),

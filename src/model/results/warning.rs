@@ -135,7 +135,11 @@ pub enum Warning {
         mean_tokens: u64,
     },
     SilentTail(Affected),
-    NoAnswer(Affected),
+    /// `has_reasoning` is false if the replies had no text at all.
+    NoAnswer {
+        replies: Affected,
+        has_reasoning: bool,
+    },
     ThinkingIgnored(Affected),
     Repetition {
         replies: Affected,
@@ -322,6 +326,20 @@ impl ClientSymptom {
 }
 
 impl Warning {
+    /// Of several warnings of one kind, a summary shows the warning with the highest severity.
+    pub fn severity(&self) -> f64 {
+        match self {
+            Self::RequestsFailed { requests: affected, .. }
+            | Self::InvalidReplies { replies: affected, .. }
+            | Self::CorruptOutput { probes: affected, .. } => {
+                affected.count as f64 / affected.total.max(1) as f64
+            }
+            Self::ClientBound { symptoms, .. } => {
+                f64::from(symptoms.iter().any(ClientSymptom::reduces_the_load))
+            }
+            _ => 0.0,
+        }
+    }
     pub fn code(&self) -> Code {
         match self {
             Self::RequestsFailed { .. } => Code::RequestsFailed,

@@ -3,6 +3,7 @@
 use super::chart::{Axis, Chart, Mark, Point, Rule, Series};
 use super::family::{Family, name_among, subject_of};
 use crate::model::cell::TP_LABELS;
+use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::metric::{
     DECODE_RATE, KV_SHARE, Metric, PREEMPTIONS, PREFILL_RATE, SPEEDUP, TP_EFFICIENCY, TTFT,
@@ -241,7 +242,13 @@ impl Length {
 fn problem_at(rows: &Rows, row: usize) -> Option<String> {
     let cell = &rows.cells[row];
     let problem = charts::trouble(cell.status, PREEMPTIONS.value(cell) > Some(0.0))?;
-    Some(format!("{problem} at {}", rows.levels[row].1.name))
+    // A context that is too small does not depend on the load.
+    let is_skipped = cell.status == CellStatus::Skipped;
+    Some(if is_skipped {
+        problem.to_owned()
+    } else {
+        format!("{problem} at {}", rows.levels[row].1.name)
+    })
 }
 
 /// The lengths at which configurations stop working. A configuration that never worked has no such length.

@@ -16,12 +16,21 @@ pub fn chart(results: &Results, rows: &Rows) -> Option<Chart> {
     let has_users = winners.iter().any(|winner| gpus(winner).is_some());
     let is_per_gpu = winners.iter().any(|winner| winner.output_tokens_per_s_per_gpu.is_some());
     let rate = winners.first()?.counted.rate();
-    let (unit, value_of): (String, &dyn Fn(&Placing) -> Option<f64>) = if has_users {
-        ("GPUs".to_owned(), &gpus)
+    let unit = if has_users {
+        "GPUs".to_owned()
     } else if is_per_gpu {
-        (format!("{rate} per GPU"), &|winner| winner.output_tokens_per_s_per_gpu)
+        format!("{rate} per GPU")
     } else {
-        (rate.to_owned(), &|winner| winner.output_tokens_per_s)
+        rate.to_owned()
+    };
+    let value_of = |winner: &Placing| {
+        if has_users {
+            gpus(winner)
+        } else if is_per_gpu {
+            winner.output_tokens_per_s_per_gpu
+        } else {
+            winner.output_tokens_per_s
+        }
     };
     let bar = |winner: &&Placing| {
         let is_upper_bound = has_users && capacity(winner)?.at_best.is_none();

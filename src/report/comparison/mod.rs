@@ -12,9 +12,9 @@ use super::wording::{Statement, comparison, fairness, key_figures, notes, run, s
 use crate::answers::compare::finding::{Finding, findings};
 use crate::answers::compare::lineup::{Lineup, Tested};
 use crate::model::group::group_by;
+use crate::model::text::HIDDEN;
 use crate::model::time::day;
 use itertools::Itertools;
-use std::mem::discriminant;
 
 pub fn summary(lineup: &Lineup) -> Summary {
     let comparisons = &lineup.comparisons;
@@ -46,6 +46,7 @@ pub fn summary(lineup: &Lineup) -> Summary {
         key_figures: key_figures_of(&all),
         findings: findings.collect(),
         details: statements(true),
+        failures: failures(lineup),
         warnings: warnings(lineup),
         settings: if is_a_gate { Vec::new() } else { speculation::settings(&lineup.speculation) },
         confirmations: if is_a_gate {
@@ -69,24 +70,44 @@ fn key_figures_of(all: &[Finding]) -> Vec<key_figures::KeyFigure> {
     figures.unwrap_or_default()
 }
 
+/// The set-ups that failed completely, and the levels at which too many requests failed.
+fn failures(lineup: &Lineup) -> Vec<Statement> {
+    let levels =
+        lineup.failed_levels().filter(|level| !level.corrupt_output).map(comparison::failure);
+    lineup.left_out.iter().map(|name| comparison::left_out(name)).chain(levels).collect()
+}
+
 fn warnings(lineup: &Lineup) -> Vec<Statement> {
     let comparisons = &lineup.comparisons;
     let unfair = comparisons.iter().flat_map(|comparison| {
         comparison.unfair.iter().map(move |unfair| (&comparison.other, unfair))
     });
-    let kinds =
-        group_by(unfair, |(_, unfair)| discriminant(*unfair)).into_iter().map(|same_kind| {
-            let (name, first) = same_kind[0];
-            let statement = fairness::of(first);
-            let location = if comparisons.len() > 1 { name.as_str() } else { "" };
-            Statement {
-                topic: run::located(&statement.topic, location, same_kind.len() - 1),
-                ..statement
-            }
-        });
+    let kinds = group_by(unfair, |(_, unfair)| unfair.kind()).into_iter().map(|same_kind| {
+        let (name, first) = same_kind[0];
+        let statement = fairness::of(first);
+        let location = if comparisons.len() > 1 { name.as_str() } else { "" };
+        Statement {
+            topic: run::located(&statement.topic, location, same_kind.len() - 1),
+            ..statement
+        }
+    });
     let partly_matched =
         comparisons.iter().filter(|it| !it.unmatched.is_empty() && !it.cells.is_empty());
-    kinds.chain(partly_matched.map(comparison::unmatched)).collect()
+    let launches = lineup
+        .tested
+        .iter()
+        .flat_map(|tested| &tested.cells)
+        .filter_map(|cell| cell.server.launch.as_ref());
+    let variables = launches.flat_map(|started| &started.launch.env);
+    let hidden = variables
+        .filter(|(_, value)| value.as_str() == HIDDEN)
+        .map(|(name, _)| name)
+        .unique()
+        .collect_vec();
+    kinds
+        .chain(partly_matched.map(comparison::unmatched))
+        .chain(comparison::hidden_variables(&hidden))
+        .collect()
 }
 
 /// A line for each set-up, and a line for the hardware if all the set-ups share it. A history gets a line for

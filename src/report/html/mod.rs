@@ -95,6 +95,13 @@ impl Page<'_> {
         all.unique_by(|(_, advice)| *advice).collect()
     }
 
+    /// The warnings, and any failures that have no table.
+    fn problems(&self) -> Vec<&Statement> {
+        let in_a_table =
+            if self.summary.failure_table.is_empty() { 0 } else { self.summary.failures.len() };
+        self.summary.problems().skip(in_a_table).collect()
+    }
+
     fn definitions(&self) -> Vec<(&'static str, &'static str)> {
         let statements = self
             .summary

@@ -143,7 +143,7 @@ function applyFilters() {
     isFiltered && `Showing ${matching.length} of ${cells.length} levels: ${names}.`,
     isFiltered && withProblems > 0 && `Levels with errors or warnings: ${withProblems}. Open a row to read them.`,
     isFiltered && "Clear the filters to see the result of the whole run.",
-    !isFiltered && charts < figures.length && "The charts show the first workload of each model. Use a filter to see the others.",
+    !isFiltered && charts < figures.length && "Below the summary, the charts show only the first workload of each model. Use a filter to see the others.",
   ].filter(Boolean).join(" ");
 }
 

@@ -6,9 +6,9 @@ const MAX_PINNED_SHARE = 0.55;
 // The value to sort a table cell by: the number at the start of its text, with seconds converted to
 // milliseconds. Without such a number, the value is the text itself. An empty cell gives null.
 function sortKey(text) {
-  const number = text.match(/^[*±≥≤≈+ ]*(-?[\d,]*\.?\d+)(?![\d-])/)?.[1];
+  const number = text.match(/^[*±≥≤≈+> ]*(-?[\d,]*\.?\d+)(?![\d-])/)?.[1];
   if (number == null) return text == "–" || text == "" ? null : text;
-  return Number(number.replaceAll(",", "")) * (text.endsWith(" s") ? 1000 : 1);
+  return Number(number.replaceAll(",", "")) * (text.match(/ m?s\b/)?.[0] == " s" ? 1000 : 1);
 }
 
 // Numbers come first and empty cells last, in either order. A null heading restores the original order.

@@ -127,6 +127,14 @@ enum Listing {
 /// Selects a capacity's sizing under a stricter or a looser SLO.
 type OtherSizing = fn(&Capacity) -> &Option<Sizing>;
 
+/// The texts of one row's columns for a stricter or a looser SLO.
+struct OtherSlo {
+    gpus: String,
+    token_cost: Option<String>,
+    /// None if the row's own configuration is still the cheapest.
+    other_configuration: Option<String>,
+}
+
 /// The inputs of a table with a row for each placing.
 struct Ranking<'a> {
     placings: &'a [&'a Placing],
@@ -145,7 +153,7 @@ impl Ranking<'_> {
         self.add_other_slos(&mut table);
         self.add_explanations(&mut table);
         let capacities: Vec<&Capacity> = self.capacities().flatten().collect();
-        table.footnote = captions::capacities(&capacities, self.counted());
+        table.footnote = captions::capacities(&capacities);
         table
     }
 
@@ -203,7 +211,7 @@ impl Ranking<'_> {
             self.column(|it| it.output_tokens_per_s_per_gpu.map(number)),
         );
         table.figures(
-            heading,
+            &format!("{heading} per server"),
             if is_per_gpu { Spare(6) } else { Essential },
             self.column(|it| it.output_tokens_per_s.map(number)),
         );
@@ -224,13 +232,20 @@ impl Ranking<'_> {
         let mut add = |title: &str, need, text: fn(&Capacity) -> Option<String>| {
             table.figures(title, need, self.capacities().map(|capacity| text(capacity?)));
         };
-        add("users per server", Essential, |it| Some(users_per_server(it)));
-        add("users (range)", Spare(7), |it| {
-            Some(range_of_counts(
-                it.at_worst.users_per_server,
-                it.at_best.as_ref()?.users_per_server,
-            ))
+        let has_users = self.any(|it| cell_of(it, self.results).goals.users.is_some());
+        // The table of winners is wide already, so it has only the range of the GPUs.
+        let has_ranges = self.listing == Listing::All;
+        add("users per server", if has_users { Spare(2) } else { Essential }, |it| {
+            Some(users_per_server(it))
         });
+        if has_ranges {
+            add("users per server (range)", Spare(7), |it| {
+                Some(range_of_counts(
+                    it.at_worst.users_per_server,
+                    it.at_best.as_ref()?.users_per_server,
+                ))
+            });
+        }
         add("servers", Spare(1), |it| Some(mark_upper_bound(it, count(it.sizing.servers?))));
         add("GPUs", Essential, |it| Some(mark_upper_bound(it, count(it.sizing.gpus?))));
         add("GPUs (range)", Spare(7), |it| {
@@ -242,24 +257,37 @@ impl Ranking<'_> {
         add(&token_cost, Essential, |it| {
             Some(mark_upper_bound(it, money(it.sizing.cost_per_million_output_tokens?)))
         });
-        add(&format!("{token_cost} (range)"), Spare(7), |it| {
-            let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
-            Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
-        });
+        if has_ranges {
+            add(&format!("{token_cost} (range)"), Spare(7), |it| {
+                let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
+                Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
+            });
+        }
         add("kWh/1M tokens", Spare(5), |it| it.kwh_per_million_output_tokens.map(number));
     }
 
     fn add_other_slos(&self, table: &mut Table) {
-        let gpus =
-            |sizing: OtherSizing| self.column(move |it| self.gpus_with_other_slo(it, sizing));
-        table.figures("GPUs, 2× stricter SLO", Spare(4), gpus(|it| &it.twice_as_strict));
-        table.figures("GPUs, 2× looser SLO", Spare(4), gpus(|it| &it.half_as_strict));
+        let other_slos: [(&str, OtherSizing); 2] =
+            [("stricter", |it| &it.twice_as_strict), ("looser", |it| &it.half_as_strict)];
+        for (name, sizing) in other_slos {
+            let outcomes = || self.column(move |placing| self.with_other_slo(placing, sizing));
+            table.figures(name, Spare(1), outcomes().map(|outcome| Some(outcome?.gpus)));
+            table.figures(
+                &format!("{name}: cost/1M"),
+                Spare(6),
+                outcomes().map(|outcome| outcome?.token_cost),
+            );
+            table.remarks(
+                &format!("{name}: use"),
+                outcomes().map(|outcome| outcome?.other_configuration),
+            );
+        }
     }
 
-    /// The number of GPUs that the users need under a different SLO. If a competing configuration then needs fewer
-    /// GPUs, a table of winners shows the count and the name of that configuration. None if the placing has no GPU
+    /// What the users need under a different SLO. If a competing configuration then needs fewer GPUs, a table of
+    /// winners shows that configuration. None if the placing has no GPU
     /// count under the run's own SLO.
-    fn gpus_with_other_slo(&self, placing: &Placing, other_sizing: OtherSizing) -> Option<String> {
+    fn with_other_slo(&self, placing: &Placing, other_sizing: OtherSizing) -> Option<OtherSlo> {
         capacity_of(placing, self.results)?.sizing.gpus?;
         let mut candidates = vec![placing];
         if self.listing == Listing::Winners {
@@ -271,17 +299,23 @@ impl Ranking<'_> {
             Some((candidate, capacity, sizing, sizing.gpus?))
         });
         let Some((cheapest, capacity, sizing, gpus)) = sized.min_by_key(|&(.., gpus)| gpus) else {
-            return Some("none passes".to_owned());
+            return Some(OtherSlo {
+                gpus: "none".to_owned(),
+                token_cost: None,
+                other_configuration: None,
+            });
         };
-        let mut text = count(gpus);
-        // If the other SLO lowers the capacity, then its limit was found, and the count is not only a bound.
-        if sizing.users_per_server >= capacity.sizing.users_per_server {
-            text = mark_upper_bound(capacity, text);
-        }
-        if cheapest.curve != placing.curve {
-            text += &format!(" ({})", cheapest.configuration);
-        }
-        Some(text)
+        // If the other SLO lowers the capacity, then its limit was found, and the amounts are not only bounds.
+        let keeps_capacity = sizing.users_per_server >= capacity.sizing.users_per_server;
+        let marked = |amount: String| {
+            if keeps_capacity { mark_upper_bound(capacity, amount) } else { amount }
+        };
+        Some(OtherSlo {
+            gpus: marked(count(gpus)),
+            token_cost: sizing.cost_per_million_output_tokens.map(money).map(marked),
+            other_configuration: (cheapest.curve != placing.curve)
+                .then(|| cheapest.configuration.clone()),
+        })
     }
 
     fn add_explanations(&self, table: &mut Table) {

@@ -69,6 +69,10 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
     {
         row_keys.push(key(label, &|cell| cell.labels.get(label).cloned()));
     }
+    // Runs that were joined may differ in nothing but their servers.
+    row_keys.push(key("engine", &|cell| {
+        cell.source.map(|_| cell.server.identity.kind.name().to_owned())
+    }));
     if models_differ_without_a_label(cells) {
         row_keys.push(key("model", &|cell| cell.server.identity.model.clone()));
     } else {

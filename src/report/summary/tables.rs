@@ -109,7 +109,18 @@ pub fn by_level(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[R
     rows.column(ATTAINMENT.label, Spare(7), attainment);
     rows.table.words("SLO", cells_and_levels().map(|(cell, (_, level))| slo_verdict(cell, level)));
     rows.table.words("", cells_and_levels().map(|(cell, (curve, level))| mark(cell, curve, level)));
+    let notes = rows.table.footnote.take().into_iter().chain(why_open_above_the_limit(levels));
+    rows.table.footnote = notes.reduce(|first, second| format!("{first} {second}"));
     rows.table
+}
+
+/// No finding or warning explains an inconclusive level above a failing level, so the table does.
+fn why_open_above_the_limit(levels: &[(&Curve, &Level)]) -> Option<String> {
+    levels.iter().filter(|(_, level)| !level.exploration).find_map(|(curve, level)| {
+        let failing = &curve.levels[curve.bracket?.lowest_failing?];
+        let reason = level.passes.why_inconclusive().filter(|_| level.load > failing.load)?;
+        Some(verdict::explain(reason, Some(&level.name)).text)
+    })
 }
 
 /// A latency that the SLO limits is always an essential column.
@@ -221,7 +232,7 @@ pub fn against_slo(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     }
     let mut rows = CellTable::new(cells, row_keys);
     for limit in limits {
-        rows.column(&captions::objective(limit), Essential, |cell| {
+        rows.column(&captions::measured_for(limit), Essential, |cell| {
             let ms = cell.judged_ms(limit)?;
             Some(if limit.metric == Latency::PerUser { number(1e3 / ms) } else { times(&[ms]) })
         });
@@ -301,7 +312,7 @@ pub fn margin_of(cell: &CellResult, level: &Level) -> Option<f64> {
 
 fn margin(cell: &CellResult, level: &Level) -> Option<String> {
     Some(match margin_of(cell, level)? {
-        WIDEST_MARGIN.. if level.cells.len() == 1 => format!("over {}", percent(WIDEST_MARGIN)),
+        WIDEST_MARGIN.. if level.cells.len() == 1 => format!("> ±{}", percent(WIDEST_MARGIN)),
         share => format!("±{:.1}%", share * 100.0),
     })
 }
@@ -319,6 +330,7 @@ fn mark(cell: &CellResult, curve: &Curve, level: &Level) -> Option<String> {
     let is_overloaded =
         cell.verdicts.slo.is_none() && curve.bracket.is_some() && level.passes == Verdict::No;
     let mark = verdict::mark(cell)
+        .or(cell.has_unchecked_output().then_some(verdict::OUTPUT_UNCHECKED))
         .or(is_the_result.then_some("← sweet spot"))
         .or(is_overloaded.then_some(verdict::OVERLOADED));
     mark.map(str::to_owned)

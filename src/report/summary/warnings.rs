@@ -1,4 +1,4 @@
-//! A run's failures and warnings. Each kind appears once, with the first place where it occurred.
+//! A run's failures and warnings. Each kind appears once, with its most severe case.
 
 use super::failures::error_pattern;
 use super::row_keys::{self, RowKey};
@@ -11,6 +11,7 @@ use crate::report::wording::phrases::capitalised;
 use crate::report::wording::{Statement, run, verdict, warning};
 use itertools::Itertools;
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::mem::discriminant;
 
 pub fn failures(cells: &[CellResult]) -> Vec<Statement> {
@@ -68,13 +69,17 @@ pub fn of(results: &Results, rows: &Rows) -> Vec<Statement> {
                 .map(|warning| (cell_name(index, cells, &keys), warning)),
         );
     }
-    let kinds = group_by(warnings, |(_, warning)| discriminant(*warning));
+    let kinds = group_by(warnings, |(_, warning)| kind(warning));
     let warnings =
         kinds.into_iter().sorted_by_key(|same_kind| same_kind[0].1.code()).map(|same_kind| {
-            let (location, first) = &same_kind[0];
+            let most_severe = same_kind
+                .iter()
+                .rev()
+                .max_by(|(_, a), (_, b)| a.severity().total_cmp(&b.severity()));
+            let (location, shown) = most_severe.unwrap_or(&same_kind[0]);
             Statement {
                 topic: run::located("Warning", location, same_kind.len() - 1),
-                ..warning::of(first)
+                ..warning::of(shown)
             }
         });
     warnings.collect()
@@ -104,4 +109,15 @@ fn explained_cells(results: &Results) -> HashSet<usize> {
         }
     }
     explained
+}
+
+/// Equal for warnings that one statement can represent.
+fn kind(warning: &Warning) -> impl Eq + Hash + use<> {
+    let open_question = match warning {
+        Warning::Inconclusive { question, reason, .. } => {
+            Some((discriminant(question), discriminant(reason)))
+        }
+        _ => None,
+    };
+    (discriminant(warning), open_question)
 }

@@ -1,10 +1,10 @@
 //! What to buy, and which configuration is best.
 
-use super::phrases::{capitalised, factor, list};
+use super::phrases::{capitalised, list};
 use super::statement::Statement;
 use crate::answers::finding::{NoCapacity, Purchase, Ranked, Ranking};
 use crate::model::counted::Counted;
-use crate::model::results::capacity::{Assumption, Capacity, GpuCountSource, Sizing};
+use crate::model::results::capacity::{Assumption, GpuCountSource, Sizing};
 use crate::model::text::{count, counted, money, number, percent};
 use itertools::Itertools;
 
@@ -76,55 +76,36 @@ pub fn purchase(Purchase { curve, capacity, goals, placing }: Purchase) -> Vec<S
     all
 }
 
-/// The result comes first, and then how it depends on the SLO.
-pub fn purchases(purchases: &[Purchase], users: u64, unserved: usize) -> Vec<Statement> {
-    let is_a_bound = purchases.iter().any(|it| it.capacity.at_best.is_none());
-    let needs =
-        match purchases.iter().filter_map(|it| it.capacity.sizing.gpus).minmax().into_option() {
-            Some((least, most)) if least == most => format!(
-                "you need {}{} for each model",
-                if is_a_bound { "at most " } else { "" },
-                counted(most, "GPU")
-            ),
-            Some((least, most)) => format!(
-                "you need {} to {} GPUs, depending on the model and the workload",
-                count(least),
-                count(most)
-            ),
-            None => "the table gives the number of servers for each model and workload".to_owned(),
-        };
-    let result =
-        Statement::new(TOPIC, format!("For {}, {needs}.", counted(users, "concurrent user"))).and(
-            (unserved > 0).then(|| {
-                format!(
-                    "For {} of the table, no configuration is known to meet the SLO.",
-                    counted(unserved as u64, "row")
-                )
-            }),
-        );
-    let change = |kind: &str, sizing: fn(&Capacity) -> &Option<Sizing>| {
-        let ratios = purchases.iter().filter_map(|it| {
-            Some(sizing(it.capacity).as_ref()?.servers? as f64 / it.capacity.sizing.servers? as f64)
-        });
-        let (least, most) = ratios.minmax().into_option()?;
-        Some(format!(
-            "With a 2× {kind}, the same configurations need {} as many servers.",
-            [least, most].map(factor).iter().dedup().join(" to ")
-        ))
-    };
-    let changes = [
-        change("stricter SLO (half the latency, twice the speed)", |it| &it.twice_as_strict),
-        change("looser SLO", |it| &it.half_as_strict),
-    ];
-    let other_slos = Some(changes.iter().flatten().join(" ")).filter(|text| !text.is_empty());
-    [result]
-        .into_iter()
-        .chain(other_slos.map(|text| {
-            Statement::new("Other SLOs", text).advise(
-                "For the GPUs and costs under another SLO, run `inferload report` with that --slo.",
+pub fn purchases(purchases: &[Purchase], users: u64, unserved: usize) -> Statement {
+    let with_gpus = purchases.iter().filter_map(|it| Some((it.capacity.sizing.gpus?, it.capacity)));
+    let ends = with_gpus.minmax_by_key(|(gpus, _)| *gpus).into_option().map(|(least, most)| {
+        let ends = [least, most].map(|(gpus, capacity)| {
+            format!(
+                "{}{}",
+                if capacity.at_best.is_none() { "at most " } else { "" },
+                counted(gpus, "GPU")
             )
-        }))
-        .collect()
+        });
+        match &ends {
+            [least, most] if least == most => format!(" Each needs {least}."),
+            [least, most] => format!(" The smallest needs {least}, and the largest needs {most}."),
+        }
+    });
+    Statement::new(
+        TOPIC,
+        format!(
+            "For {}, the table gives the cheapest configuration for each model and workload.{}",
+            counted(users, "concurrent user"),
+            ends.unwrap_or_default()
+        ),
+    )
+    .and((unserved > 0).then(|| {
+        format!(
+            "For {}, no configuration is known to meet the SLO.",
+            counted(unserved as u64, "row")
+        )
+    }))
+    .advise("For every figure under another SLO, run `inferload report` with that --slo.")
 }
 
 pub fn with_other_slos(Purchase { curve, capacity, .. }: Purchase) -> Statement {
@@ -135,7 +116,11 @@ pub fn with_other_slos(Purchase { curve, capacity, .. }: Purchase) -> Statement 
         let users = sizing.users_per_server;
         let may_be_more = top.is_some_and(|top| users >= top.into())
             || (capacity.at_best.is_none() && users >= capacity.sizing.users_per_server);
-        let needs = fleet(sizing).map(|fleet| format!(", so you need {fleet}")).unwrap_or_default();
+        let needs = fleet(sizing)
+            .map(|fleet| {
+                format!(", so you need {}{fleet}", if may_be_more { "at most " } else { "" })
+            })
+            .unwrap_or_default();
         format!(
             "one server carries {} {}{needs}",
             if may_be_more { "at least" } else { "about" },
@@ -154,9 +139,10 @@ pub fn with_other_slos(Purchase { curve, capacity, .. }: Purchase) -> Statement 
 
 pub fn unknown(reason: NoCapacity) -> Statement {
     let (reason, advice) = match reason {
-        NoCapacity::LowestLoadFails => {
-            ("even the lowest tested load fails the SLO", "Test lower loads, or relax the SLO.")
-        }
+        NoCapacity::LowestLoadFails => (
+            "even the lowest tested load fails the SLO",
+            "Relax the SLO, use a faster server, or test a lower load if there is one.",
+        ),
         NoCapacity::UnderOneUser => (
             "the rates that meet the SLO are less than one user's load",
             "Test with --concurrency.",
@@ -213,7 +199,13 @@ pub fn brief_ranking(ranking: &Ranking) -> (String, String) {
     let names = ranking.best.iter().map(|it| &it.placing.configuration).join(" or ");
     (
         format!("The best configuration by throughput{per_gpu}{within}"),
-        if names.is_empty() { "none".to_owned() } else { names },
+        if names.is_empty() && ranking.best.is_empty() {
+            "none".to_owned()
+        } else if names.is_empty() {
+            "the only configuration".to_owned()
+        } else {
+            names
+        },
     )
 }
 

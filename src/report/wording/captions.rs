@@ -2,7 +2,6 @@
 
 use super::phrases::list;
 use crate::model::agents::Pace;
-use crate::model::counted::Counted;
 use crate::model::goals::{Goals, Limit, Objective};
 use crate::model::metric::Metric;
 use crate::model::results::capacity::Capacity;
@@ -77,21 +76,36 @@ pub const WHOLE_CELL_RATE: &str =
     "* marks a rate over the whole cell, which was too short for a steady rate.";
 
 /// Explains a table of capacities.
-pub fn capacities(all: &[&Capacity], counted: Counted) -> Option<String> {
+pub fn capacities(all: &[&Capacity]) -> Option<String> {
     let has = |is_wanted: fn(&Capacity) -> bool| all.iter().any(|capacity| is_wanted(capacity));
-    let cost = format!("The token cost counts only {} tokens.", counted.word());
     let notes = [
         has(|it| it.sizing.servers.is_some()).then_some("A server is one replica of the model."),
-        has(|it| it.sizing.cost_per_million_output_tokens.is_some()).then_some(cost.as_str()),
-        has(|it| it.interpolated).then_some("≈ is an estimate between two tested loads."),
+        has(|it| it.sizing.cost_per_million_output_tokens.is_some())
+            .then_some("The token cost is the whole cost, including prefill."),
+        has(|it| it.sizing.gpus.is_some()).then_some(
+            "The columns stricter and looser give the fewest GPUs for a 2× stricter SLO (half the \
+             latency, twice the speed) and for a 2× looser SLO.",
+        ),
         has(|it| it.at_best.is_none())
-            .then_some("≥ and ≤ mean that no tested load failed the SLO."),
+            .then_some("≥ and ≤ mean that even the highest tested load met the SLO."),
+        has(|it| it.interpolated)
+            .then_some("Some capacities (≈) are estimates between two tested loads."),
     ];
     Some(notes.into_iter().flatten().join(" ")).filter(|text| !text.is_empty())
 }
 
+/// The heading of the column that has the measured value for a limit.
+pub fn measured_for(objective: &Objective) -> String {
+    let Limit::AtLeast(speed) = objective.limit else { return objective.to_string() };
+    let class = objective.category.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    format!(
+        "{class}tokens/s that {} of requests reach (SLO ≥ {speed})",
+        share(objective.percentile)
+    )
+}
+
 /// A limit on speed is about the slowest requests, which "p90" would not suggest.
-pub fn objective(objective: &Objective) -> String {
+fn objective(objective: &Objective) -> String {
     let Limit::AtLeast(speed) = objective.limit else { return objective.to_string() };
     let class = objective.category.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
     format!("{class}{} of requests get ≥ {speed} tokens/s", share(objective.percentile))

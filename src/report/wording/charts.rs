@@ -108,6 +108,7 @@ pub fn ratio_range(figure: &str, name: &str, baseline: &str, ends: [f64; 2]) -> 
 pub fn peaks(figure: &str, unit: &str, peaks: &[(&str, f64)]) -> String {
     let named = peaks
         .iter()
+        .sorted_by(|a, b| b.1.total_cmp(&a.1))
         .take(MAX_NAMED)
         .map(|(name, value)| format!("{} {unit} for {name}", number(*value)));
     format!("the highest {figure} is {}", super::phrases::list(named))

@@ -8,6 +8,7 @@ use crate::answers::compare::history::History;
 use crate::answers::compare::outputs::Sameness;
 use crate::answers::compare::ratio::{Change, Ratio};
 use crate::answers::compare::{Comparison, FailedLevel, Pair};
+use crate::model::cell::SCENARIO_LABEL;
 use crate::model::dimension::Difference;
 use crate::model::metric::{Better, Metric};
 use crate::model::text::{counted, number, percent};
@@ -25,7 +26,7 @@ pub fn of(finding: &Finding, names_runs: bool) -> Vec<Statement> {
             return gate::of(gate).into_iter().map(|it| about(it, comparison)).collect();
         }
         Finding::History(found) => return history(found),
-        Finding::Failed(level) => failure(level),
+        Finding::Corrupt(level) => failure(level),
         Finding::Best { names, level, winner, set_ups, baseline } => {
             let metric = level.deciding_metric();
             let figure = gate::name(metric);
@@ -35,10 +36,10 @@ pub fn of(finding: &Finding, names_runs: bool) -> Vec<Statement> {
                     level.name
                 ),
                 tied => format!(
-                    "{} are the fastest of {set_ups} set-ups at {}, by {figure}. Their difference \
-                     is within noise.",
-                    list(tied),
-                    level.name
+                    "No single set-up is clearly the fastest at {}, by {figure}. The leaders are \
+                     within noise: {}.",
+                    level.name,
+                    list(tied)
                 ),
             };
             Statement::new("Fastest", text).and(winner.and_then(|pair| {
@@ -117,14 +118,31 @@ pub fn heading(baseline: &str, others: &[&String], is_history: bool) -> String {
     }
 }
 
+pub fn left_out(name: &str) -> Statement {
+    Statement::new("Failed", format!("{name} has no successful cell, so it is not compared."))
+        .advise("Run `inferload report` on its folder to see why.")
+}
+
+/// None if no variable is hidden.
+pub fn hidden_variables(names: &[&String]) -> Option<Statement> {
+    let text = format!(
+        "The set-ups may also differ in {}. A value whose name looks like a secret is not saved.",
+        list(names)
+    );
+    (!names.is_empty()).then(|| {
+        Statement::new("Warning", text).advise("If a value is no secret, record it as a label too.")
+    })
+}
+
 pub fn unmatched(comparison: &Comparison) -> Statement {
     Statement::new(
         "Warning",
         format!(
-            "{} has no successful match for {} of {}.",
-            comparison.other,
+            "{} of {} could not be compared with {}, because no successful pair exists at that \
+             load.",
             counted(comparison.unmatched.len() as u64, "cell"),
-            comparison.baseline
+            comparison.baseline,
+            comparison.other
         ),
     )
 }
@@ -205,19 +223,23 @@ fn speed(Comparison { baseline, other, .. }: &Comparison, pair: &Pair) -> Statem
 
 fn differences(all: &[Difference]) -> Statement {
     // Servers turn off their prefix cache in different ways, with the same effect.
-    let all = all.iter().filter(|difference| difference.name != "cache_control").collect_vec();
+    // A scenario is only the name of a set-up.
+    let all = all
+        .iter()
+        .filter(|difference| !["cache_control", SCENARIO_LABEL].contains(&difference.name.as_str()))
+        .collect_vec();
     let text = match &all[..] {
         [] => "No recorded setting differs.".to_owned(),
         [only] => format!("One recorded setting differs: {only}."),
         all => format!(
-            "The set-ups differ in {}. The result shows the combined effect.",
+            "These recorded settings differ: {}. The result shows the combined effect.",
             all.iter().join("; ")
         ),
     };
     Statement::new("Set-up", text)
 }
 
-fn failure(level: &FailedLevel) -> Statement {
+pub fn failure(level: &FailedLevel) -> Statement {
     let FailedLevel { run, load, .. } = level;
     if level.corrupt_output {
         return Statement::new(
@@ -237,10 +259,18 @@ fn failure(level: &FailedLevel) -> Statement {
 
 fn history(history: &History) -> Vec<Statement> {
     let History { level, metric, runs } = history;
-    let (first, last) = (&runs[0].date, &runs[runs.len() - 1]);
+    let (first, last) = (
+        runs.iter().find(|run| !run.values.is_empty()).map_or("", |run| &run.date),
+        &runs[runs.len() - 1],
+    );
     let latest = format!("the latest run ({})", last.date);
     let overall = match &last.since_first {
         None => format!("At {level}, {latest} has no valid measurement."),
+        Some(ratio) if ratio.verdict == Change::Unknown => format!(
+            "At {level}, the trend is inconclusive. The runs are too short for an interval, and \
+             {latest} has {}.",
+            relative_to(metric, ratio, "the first run")
+        ),
         Some(ratio) if ratio.verdict == Change::WithinNoise => format!(
             "At {level}, {latest} is within noise of the first run ({first}): {}.",
             times_the(metric, ratio)
@@ -260,10 +290,8 @@ fn history(history: &History) -> Vec<Statement> {
                 relative_to(metric, ratio, "the run before it")
             ),
         )
-        .advise(format!(
-            "Compare {} with the run before it, to see which settings changed.",
-            run.name
-        )),
+        .and(Some(differences(&run.differences).text))
+        .advise(format!("Find what changed between {} and the run before it.", run.name)),
         None => Statement::new("Largest change", "No run differs clearly from the run before it."),
     };
     vec![Statement::new("Trend", overall), step]

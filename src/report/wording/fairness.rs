@@ -42,6 +42,10 @@ pub fn of(unfair: &Unfair) -> Statement {
             say(&format!("These load settings differ: {}.", differences.iter().join("; ")))
                 .advise("Give both runs the same flags.")
         }
-        Unfair::Cell(warned) => warning::of(warned),
+        Unfair::Cell { warning, is_of_baseline, load } => {
+            let statement = warning::of(warning);
+            let run = if *is_of_baseline { "the baseline" } else { "the compared run" };
+            Statement { text: format!("In {run} at {load}: {}", statement.text), ..statement }
+        }
     }
 }

@@ -7,6 +7,7 @@ use crate::answers::finding::{BatchTime, Purchase};
 use crate::model::counted::Counted;
 use crate::model::metric::{E2E, Metric, PER_USER, THROUGHPUT, TTFT};
 use crate::model::results::cell::CellResult;
+use crate::model::results::verdict::Verdict;
 use crate::model::text::{count, counted, money, number, range_of_counts, range_of_money};
 use crate::report::text::shown;
 use itertools::Itertools;
@@ -25,6 +26,7 @@ fn known<const N: usize>(figures: [(Option<String>, &str); N]) -> Vec<KeyFigure>
 
 pub fn of_cell(cell: &CellResult) -> Vec<KeyFigure> {
     let load = &cell.settings.load;
+    let is_within_slo = cell.verdicts.slo.as_ref().is_some_and(|slo| slo.met == Verdict::Yes);
     let latency = if cell.is_streamed() {
         (&TTFT, "median time to first token")
     } else {
@@ -38,7 +40,13 @@ pub fn of_cell(cell: &CellResult) -> Vec<KeyFigure> {
         "requests at once"
     };
     known([
-        (Some(load.level().to_string()), level),
+        (
+            Some(load.level().to_string()),
+            &format!(
+                "{level}{}",
+                if is_within_slo { ", the highest tested load within the SLO" } else { "" }
+            ),
+        ),
         (
             cell.throughput().map(number),
             &format!("{} in total{}", cell.settings.work.counted.rate(), wide_margin(cell)),
@@ -51,7 +59,7 @@ pub fn of_cell(cell: &CellResult) -> Vec<KeyFigure> {
 pub fn of_purchase(Purchase { capacity, curve, .. }: Purchase) -> Vec<KeyFigure> {
     let sizing = &capacity.sizing;
     known([
-        (sizing.gpus.map(count), "GPUs"),
+        (sizing.gpus.map(count), if capacity.at_best.is_none() { "GPUs at most" } else { "GPUs" }),
         (Some(count(sizing.users_per_server)), "users per server"),
         (sizing.cost_per_hour.map(money), "cost per hour"),
         (

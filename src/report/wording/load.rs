@@ -29,10 +29,10 @@ pub fn brief(found: &HighestLoad) -> (&'static str, String) {
 pub fn highest(found: &HighestLoad) -> Statement {
     let has_short_pauses =
         found.cell.settings.work.pace().is_some_and(|pace| pace.pause_scale < 1.0);
-    limit(found).and(
-        has_short_pauses
-            .then_some("The pauses were shortened, so a session sent more load than a real agent."),
-    )
+    limit(found).and(has_short_pauses.then_some(
+        "The pauses were shortened. Real agents send requests less often, but need the same cache \
+         space.",
+    ))
 }
 
 fn limit(found: &HighestLoad) -> Statement {
@@ -66,7 +66,7 @@ fn limit(found: &HighestLoad) -> Statement {
             let between =
                 format!("between {} and {}", found.passes.map_or(0.0, |it| it.load), fails.load);
             let advice = match search {
-                Some(flag) => format!("Run with {flag} to find the limit {between}."),
+                Some(flag) => format!("Measure again with {flag} to find the limit {between}."),
                 None => format!("Test speeds {between} to find the limit."),
             };
             if found.is_gap_wide {
@@ -86,7 +86,7 @@ fn limit(found: &HighestLoad) -> Statement {
             Some(_) if found.cell.is_of_a_search() => {
                 "Raise --search-limit to find the limit.".to_owned()
             }
-            Some(flag) => format!("Test higher loads, or run with {flag} to find the limit."),
+            Some(flag) => format!("Test higher loads, or use {flag} to find the limit."),
             None => "Test higher speeds to find the limit.".to_owned(),
         }),
         (None, fails) => {
@@ -152,16 +152,14 @@ pub fn sweet_spot(
         "Sweet spot",
         format!(
             "The sweet spot is concurrency {concurrency}: the lowest that reaches {} of the best \
-             throughput.",
+             valid throughput.",
             percent(share)
         ),
     )
     .and(close)
     .and(failure)
     .and(fails_slo.then_some("The sweet spot fails the SLO."))
-    .or_advise(
-        untested.map(|level| {
-            format!("Run with -c auto to test between {concurrency} and {}.", level.load)
-        }),
-    )
+    .or_advise(untested.map(|level| {
+        format!("Measure again with -c auto to test between {concurrency} and {}.", level.load)
+    }))
 }

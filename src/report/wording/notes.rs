@@ -49,7 +49,7 @@ pub fn of_run(cells: &[CellResult], has_repeats: bool) -> Vec<String> {
         (
             measured.iter().any(lacks_p95),
             "Some levels have too few requests for p95. To measure tail latency, add \
-             --min-requests 100.",
+             --min-requests 100, which makes each level longer.",
         ),
         (counts_both, "For embeddings and rerank, throughput counts input tokens."),
     ]);
@@ -128,6 +128,11 @@ pub fn of_comparison(lineup: &Lineup) -> Vec<String> {
              summary.",
         ),
     ]);
+    notes.push(
+        "Settings that a server does not report, such as its quantization, are not compared. \
+         Record them with --label."
+            .to_owned(),
+    );
     notes.extend(lineup.key_to_names.iter().map(|(name, meaning)| {
         format!("Each set-up is named by its labels. For example, {name} has {meaning}.")
     }));

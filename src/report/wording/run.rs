@@ -20,13 +20,14 @@ use itertools::Itertools;
 const WIDE_RANGE: f64 = 1.2;
 /// From this share on, a sentence gives a throughput together with its margin of error.
 const WIDE_MARGIN: f64 = 0.1;
+const NOT_REACHED: &str = "not reached";
 
 /// One statement for most findings. The first statement is the main one.
 pub fn of(fact: &Fact) -> Vec<Statement> {
     vec![match fact {
         Fact::Purchase(purchase) => return capacity::purchase(*purchase),
         Fact::Purchases { purchases, users, unserved } => {
-            return capacity::purchases(purchases, *users, *unserved);
+            capacity::purchases(purchases, *users, *unserved)
         }
         Fact::CapacityUnknown(reason) => capacity::unknown(*reason),
         Fact::CapacityWithOtherSlos(purchase) => capacity::with_other_slos(*purchase),
@@ -39,7 +40,7 @@ pub fn of(fact: &Fact) -> Vec<Statement> {
             "Uncertainty",
             "The users per server are approximate, because few loads near the limit were tested.",
         )
-        .advise("Run with -c auto to find the exact limit."),
+        .advise("Measure again with -c auto to find the exact limit."),
         Fact::Assumptions(all) => capacity::assumptions(all),
         Fact::Ranking(ranking) => capacity::ranking(ranking),
         Fact::CorruptOutput { corrupt, correct_up_to, models } => {
@@ -160,7 +161,7 @@ pub fn brief(fact: &Fact) -> Option<(String, String)> {
         Fact::SweetSpotOpen(Warning::Inconclusive { .. }) => {
             ("The sweet spot", verdict::INCONCLUSIVE.to_owned())
         }
-        Fact::SweetSpotOpen(_) => ("The sweet spot", "not reached".to_owned()),
+        Fact::SweetSpotOpen(_) => ("The sweet spot", NOT_REACHED.to_owned()),
         Fact::Performance(cell) => ("The throughput", throughput(cell)?),
         Fact::NoValidLevel(_) => ("The throughput", "not measured".to_owned()),
         _ => return None,
@@ -170,10 +171,17 @@ pub fn brief(fact: &Fact) -> Option<(String, String)> {
 
 /// One result from the answers of several curves or models. Each answer comes after the name of its subject.
 pub fn combined(question: &str, answers: &[(String, String)]) -> Statement {
+    if answers.iter().all(|(_, answer)| answer == NOT_REACHED) {
+        return Statement::new(
+            "Result",
+            format!("None of the {} cases reached a sweet spot.", answers.len()),
+        );
+    }
     let mut groups = group_by(answers, |(_, answer)| answer);
     groups.sort_by_key(Vec::len);
     let describe = |(index, alike): (usize, &Vec<&(String, String)>)| {
         let subjects = match alike.len() {
+            2 if groups.len() == 1 => "in both cases".to_owned(),
             cases if groups.len() == 1 => format!("in all {cases} cases"),
             cases @ 3.. if index + 1 == groups.len() => format!("in the other {cases} cases"),
             _ => format!("for {}", alike.iter().map(|(name, _)| name).join(" and ")),
@@ -335,14 +343,27 @@ fn batch_time(batch: &BatchTime) -> Statement {
         number(batch.tokens_per_s),
         batch.counted.rate()
     );
+    let size = match batch.tokens_per_job {
+        [input, 0] => format!("{} input tokens", count(input)),
+        [input, output] => {
+            format!("{} input tokens and {} output tokens", count(input), count(output))
+        }
+    };
+    let slo = match batch.meets_slo {
+        Some(Verdict::No) => Some("That load fails the SLO."),
+        Some(Verdict::Unknown(_)) => Some("The SLO verdict at that load is inconclusive."),
+        Some(Verdict::Yes) | None => None,
+    };
     match batch.jobs.zip(batch_duration(batch)) {
         Some((jobs, duration)) => Statement::new(
             "Batch",
             format!(
-                "{} like the tested jobs will take about {duration} {servers}. {pace}.",
+                "{} will take about {duration} {servers}, if the mean job has {size}.",
                 counted(jobs, "job")
             ),
         )
+        .and(slo)
+        .and(Some(format!("{pace}.")))
         .or_advise(
             batch
                 .margin
@@ -424,29 +445,21 @@ fn cache_fit(
         );
     };
     let size = match fit.cache_tokens_high {
-        _ if fit.is_stated => {
-            format!("The server reports a size of {} tokens.", tokens(fit.cache_tokens))
+        _ if fit.is_stated => tokens(fit.cache_tokens),
+        Some(high) if high > WIDE_RANGE * fit.cache_tokens_low => {
+            format!("between {} and {}", tokens(fit.cache_tokens_low), tokens(high))
         }
-        _ if let Some(reported) = reported_tokens => format!(
-            "This estimate is uncertain: the cache hits suggest a size of {} tokens, but the \
-             server reports {}.",
-            tokens(fit.cache_tokens),
-            tokens(reported)
-        ),
-        Some(high) if high > WIDE_RANGE * fit.cache_tokens_low => format!(
-            "Its size is between {} and {} tokens.",
-            tokens(fit.cache_tokens_low),
-            tokens(high)
-        ),
-        _ => format!("Its size is about {} tokens.", tokens(fit.cache_tokens)),
+        _ => format!("about {}", tokens(fit.cache_tokens)),
     };
+    let disagreement = reported_tokens.filter(|_| !fit.is_stated).map(|reported| {
+        format!("That size is uncertain, because the server reports {} tokens.", tokens(reported))
+    });
     Statement::new(
         "Prefix cache",
-        format!(
-            "The prefix cache holds about {sessions}. At {evicts_at} sessions, it evicts them. \
-             {size}"
-        ),
+        format!("The prefix cache holds {size} tokens, which is enough for about {sessions}."),
     )
+    .and(disagreement)
+    .and(Some(format!("At {evicts_at} sessions, it evicts sessions between their turns.")))
 }
 
 fn at_speed(at_speed: &AtSpeed) -> String {

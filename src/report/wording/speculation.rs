@@ -4,6 +4,7 @@ use super::phrases::{factor, list};
 use super::statement::Statement;
 use crate::answers::compare::ratio::Change;
 use crate::answers::compare::speculation::{Advice, End, Level, NoAdvice, Setting, Study};
+use crate::model::text::HIDDEN;
 use itertools::Itertools;
 
 const TOPIC: &str = "Speculation";
@@ -125,8 +126,8 @@ pub fn no_advice(reason: &NoAdvice) -> Statement {
         NoAdvice::NoPlainRun { arm } => {
             Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is unknown."))
                 .advise(format!(
-                    "To get an estimate, measure the server of {arm} without speculation, and add \
-                     that run to the comparison.",
+                    "Repeat the {arm} run without speculation, and compare all the runs. That \
+                     gives the best draft length, and the gain from speculation alone.",
                 ))
         }
         NoAdvice::NoComparableCells { arm, plain } => {
@@ -157,7 +158,7 @@ pub fn confirmation_caption(setting: &Setting) -> String {
     } else {
         "start the server with that setting"
     };
-    let has_secrets = setting.confirm.iter().any(|line| line.contains("[hidden]"));
+    let has_secrets = setting.confirm.iter().any(|line| line.contains(HIDDEN));
     format!(
         "To confirm it, {first}. Then run{}:",
         if has_secrets { " these commands, with your own values for [hidden]" } else { "" }

@@ -8,6 +8,7 @@ use crate::model::results::verdict::{Reason, Validity, Verdict};
 
 pub const EXCLUDED: &str = "excluded";
 pub const FAILS_THE_SLO: &str = "fails the SLO";
+pub const OUTPUT_UNCHECKED: &str = "output inconclusive";
 pub const OVERLOADED: &str = "overloaded";
 pub const INCONCLUSIVE: &str = "inconclusive";
 

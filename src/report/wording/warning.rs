@@ -153,7 +153,15 @@ pub fn of(warning: &Warning) -> Statement {
             replies(*silent)
         ))
         .advise("Use --api completions to receive every token."),
-        NoAnswer(unanswered) => {
+        NoAnswer { replies: unanswered, has_reasoning: false } => say(format!(
+            "{} had no answer text. The server may be broken, or the replies may hold only \
+             end-of-text tokens or hidden reasoning.",
+            replies(*unanswered)
+        ))
+        .advise(
+            "Add --check-outputs, or use --dataset builtin, to test whether the output is correct.",
+        ),
+        NoAnswer { replies: unanswered, has_reasoning: true } => {
             say(format!("{} ended before the answer began.", replies(*unanswered))).advise(
                 "If the model was still reasoning, raise --output-tokens or use --thinking off.",
             )
@@ -375,7 +383,7 @@ pub fn of(warning: &Warning) -> Statement {
         .advise(if *has_sessions {
             "Measure for longer."
         } else {
-            "Use --requests 100 or more."
+            "Measure at least 100 requests: raise --requests or --duration."
         }),
         Imprecise { margin, target } => say(format!(
             "The margin of error is ±{:.1}%, above the target of ±{}. The server's speed or the \
@@ -389,8 +397,8 @@ pub fn of(warning: &Warning) -> Statement {
                 .advise("Merge the shards with `inferload report`.")
         }
         ServerCap(limit) => say(format!(
-            "The server is set to run only {} requests at once. Throughput was still rising at \
-             that limit, so the hardware may do more.",
+            "The server is set to run only {} requests at once, and the others queue. Throughput \
+             rose until that limit, so the hardware may do more.",
             limit.slots
         ))
         .and(kv_cache_caveat(limit))
@@ -540,8 +548,11 @@ fn bad_reply(BadReply { damage, shared, reference, reply, .. }: &BadReply) -> St
         if shared.is_empty() { "At the start".to_owned() } else { format!("After {shared:?}") };
     let quote =
         |text: &str| if text.is_empty() { "nothing".to_owned() } else { format!("{text:?}") };
+    if *damage == Damage::Empty {
+        return "For example, one reply is empty.".to_owned();
+    }
     format!(
-        "One reply {fault}. {place}, it has {}. The correct reply has {}.",
+        "For example, one reply {fault}. {place}, it has {}. The correct reply has {}.",
         quote(reply),
         quote(reference)
     )

@@ -3,7 +3,9 @@
 
 use super::cells::{row, text, write_table};
 use crate::answers::ranking::winners;
+use crate::model::counted::{Counted, HasThroughput};
 use crate::model::metric::{PER_USER, TTFT};
+use crate::model::results::cell::CellResult;
 use crate::report::contents::Contents;
 use crate::report::sheet::{Sheet, SheetRow};
 use crate::report::summary::Rows;
@@ -157,7 +159,10 @@ fn write_chart(worksheet: &mut Worksheet, top: u32, rows: &Rows, curves: &[usize
     write_table(worksheet, header, &points.columns, &points.rows)?;
     chart.title().set_name("Throughput against load");
     chart.x_axis().set_name(kind).set_log_base(2).set_num_format("General");
-    chart.y_axis().set_name("tokens/s").set_num_format("#,##0");
+    chart
+        .y_axis()
+        .set_name(Counted::of_all(rows.cells.iter().map(CellResult::counted)).rate())
+        .set_num_format("#,##0");
     chart.legend().set_position(ChartLegendPosition::Right);
     worksheet.insert_chart(top, 0, chart.set_width(CHART_SIZE.0).set_height(CHART_SIZE.1))?;
     Ok(())
