@@ -25,7 +25,7 @@ pub struct Expectation<'a> {
     pub reference: &'a GreedyReply,
     /// The reference's log-probabilities. None if the server reported none.
     pub logprobs: Option<&'a Reference>,
-    /// The codes of the other probes.
+    /// The unique codes that start the other probes' passages. One of them in this reply shows a leak between requests.
     pub other_codes: &'a [&'a str],
     /// All the text that passages are built from.
     pub sentences: &'a str,
@@ -68,12 +68,15 @@ impl Expectation<'_> {
                 _ if is_broken || damage == Damage::Loop => Finding::Unjudged,
                 _ => Finding::NearTie,
             },
-            _ if was_copying => self.without_logprobs(reply, offset, damage),
+            // The margin is unknown, or only a small lower bound is known.
+            _ if was_copying => self.judge_by_edit_distance(reply, offset, damage),
             _ if is_broken => Finding::Corrupt(damage),
             _ => Finding::Unjudged,
         }
     }
 
+    /// How strongly the model preferred the reference's token at `offset`, in log-probability. A small margin is a
+    /// near-tie.
     fn margin(&self, reply: &GreedyReply, offset: usize) -> Option<Margin> {
         let aligned = Aligned::new(self.logprobs?).filter(Aligned::is_greedy)?;
         aligned.margin([self.reference, reply], offset)
@@ -97,7 +100,12 @@ impl Expectation<'_> {
     }
 
     /// Judges a reply that stops copying the passage, by its edit distance from the rest of the passage.
-    fn without_logprobs(&self, reply: &GreedyReply, offset: usize, damage: Damage) -> Finding {
+    fn judge_by_edit_distance(
+        &self,
+        reply: &GreedyReply,
+        offset: usize,
+        damage: Damage,
+    ) -> Finding {
         let rest = &reply.text[reply.text.floor_char_boundary(offset)..];
         let expected = &self.passage.as_bytes()[reply.text.len() - rest.len()..];
         let length = if reply.reached_its_limit {
@@ -107,11 +115,13 @@ impl Expectation<'_> {
         };
         let distance =
             strsim::generic_levenshtein(&rest.as_bytes().to_vec(), &expected[..length].to_vec());
-        // A tie never produces a special token, half a character, or a letter of another script.
+        // A tie never produces a special token, half a character, or a letter of another script. Passages are in
+        // English or Korean, and `<` starts a special token such as `<|im_end|>`.
         let is_korean = |letter| !self.passage.is_ascii() && ('가'..='힣').contains(&letter);
-        let is_foreign =
+        let is_of_another_script =
             |letter: char| letter.is_alphabetic() && !letter.is_ascii() && !is_korean(letter);
-        if rest.contains(['<', char::REPLACEMENT_CHARACTER]) || rest.contains(is_foreign) {
+        if rest.contains(['<', char::REPLACEMENT_CHARACTER]) || rest.contains(is_of_another_script)
+        {
             Finding::Corrupt(damage)
         } else if distance <= NEAR_TIE_BYTES {
             Finding::NearTie
@@ -141,9 +151,9 @@ impl Expectation<'_> {
             .flat_map(|text| text.as_bytes().windows(3))
             .collect();
         let familiar = rest.windows(3).filter(|run| known.contains(run)).count();
-        let is_foreign = rest.len() >= SHORTEST_FOREIGN
+        let is_unfamiliar = rest.len() >= SHORTEST_FOREIGN
             && (familiar as f64) < FAMILIAR_SHARE * rest.len() as f64;
-        is_foreign
+        is_unfamiliar
             || damage == Damage::Empty
             || (damage == Damage::Loop && repetition::has_short_loop(&reply.text))
     }

@@ -85,7 +85,7 @@ pub enum Fact<'a> {
         fails_slo: bool,
     },
     /// The reason why a curve has no sweet spot, or none that the hardware sets.
-    SweetSpotOpen(&'a Warning),
+    SweetSpotUnresolved(&'a Warning),
     SlotsAreEnough {
         slots: u64,
     },
@@ -208,9 +208,9 @@ impl Finding<'_> {
         let bracket = self.curve.and_then(|curve| curves[curve].bracket);
         match self.fact {
             // With an SLO, the answer is the highest passing load, wherever the throughput stops rising.
-            Fact::SweetSpot { .. } | Fact::SweetSpotOpen(_) | Fact::QueuesAtSweetSpot { .. } => {
-                bracket.is_some()
-            }
+            Fact::SweetSpot { .. }
+            | Fact::SweetSpotUnresolved(_)
+            | Fact::QueuesAtSweetSpot { .. } => bracket.is_some(),
             // Decoding takes most of the time in nearly every run. That is only news if a level fails.
             Fact::Bottleneck { bottleneck: Bottleneck::Decode { .. }, .. } => {
                 bracket.is_none_or(|it| it.lowest_failing.is_none())

@@ -10,7 +10,7 @@ use crate::model::results::curve::{Bracket, Curve, Level};
 use crate::model::results::reuse::LossCause;
 use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::results::warning::Question;
-use crate::stats::policy::WIDEST_BRACKET;
+use crate::stats::policy::NEARBY_LOAD_RATIO;
 use itertools::Itertools;
 
 /// The prefix cache is the cause if its misses add at least this share to the prefill.
@@ -142,7 +142,7 @@ fn cause(
 fn unfinished(levels: &[Level], bracket: Bracket) -> Option<(usize, Reason)> {
     let [low, high] = [bracket.passes?, bracket.lowest_failing?].map(|index| levels[index].load);
     let are_adjacent = levels[0].point.rate.is_none() && high - low <= 1.0;
-    (high > WIDEST_BRACKET * low && !are_adjacent)
+    (high > NEARBY_LOAD_RATIO * low && !are_adjacent)
         .then_some((bracket.lowest_failing?, Reason::Unfinished))
 }
 
@@ -156,7 +156,7 @@ fn bracket(levels: &[Level]) -> Bracket {
     }
     let is_narrow = passes
         .zip(lowest_failing)
-        .is_some_and(|(low, high)| levels[high].load <= WIDEST_BRACKET * levels[low].load);
+        .is_some_and(|(low, high)| levels[high].load <= NEARBY_LOAD_RATIO * levels[low].load);
     // A level that was only explored is reported as the obstacle only if no other level is an obstacle.
     let between = passes.map_or(0, |index| index + 1)..end;
     let reasons =

@@ -12,7 +12,7 @@ use crate::model::results::warning::{Code, Question, Warning};
 use crate::stats::change::is_a_change;
 use crate::stats::estimate::Mean;
 use crate::stats::is_at_most;
-use crate::stats::policy::{CLOSE, TOLERANCE, WIDEST_BRACKET};
+use crate::stats::policy::{CLOSE, NEARBY_LOAD_RATIO, TOLERANCE};
 use itertools::Itertools;
 use std::cmp::Ordering;
 
@@ -83,7 +83,7 @@ impl Answer for BestConcurrency {
             .warnings
             .iter()
             .filter(is_about_the_sweet_spot)
-            .map(Fact::SweetSpotOpen)
+            .map(Fact::SweetSpotUnresolved)
             .collect_vec();
         if let Some(spot) = curve.sweet_spot.as_ref().filter(|_| facts.is_empty()) {
             facts = findings(spot, curve, cells);
@@ -105,8 +105,10 @@ fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a L
         .filter(|steady| steady.level.usable)
         .tuple_windows()
         .find_map(|(lower, higher)| {
-            let gain = higher.mean.minus(lower.mean);
-            let gain = gain.at(gain.value - (higher.level.load / lower.level.load).ln());
+            let total_gain = higher.mean.minus(lower.mean);
+            // In logarithms, this is the ratio of the throughputs divided by the ratio of the loads.
+            let gain =
+                total_gain.at(total_gain.value - (higher.level.load / lower.level.load).ln());
             let warning = Warning::FasterUnderLoad {
                 gain: gain.value.exp_m1(),
                 lower_load: lower.level.name.clone(),
@@ -140,20 +142,23 @@ pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Inconclus
         Ordering::Equal => true,
         Ordering::Greater => is_at_most(mean.minus(spot.mean).exp(), share.recip()) == Some(true),
     };
+    // A level without a steady throughput matters only if its highest possible throughput could change the answer.
     for (index, inconclusive) in unmeasured {
-        let ceiling = levels[index..].iter().find_map(Level::throughput).unwrap_or(f64::INFINITY);
-        let most = most_at(inconclusive.level.load, &levels[..index])
+        let next_measured =
+            levels[index..].iter().find_map(Level::throughput).unwrap_or(f64::INFINITY);
+        let upper_bound = throughput_bound_at(inconclusive.level.load, &levels[..index])
             .unwrap_or(f64::INFINITY)
-            .min(ceiling);
-        if !agrees(inconclusive.level, Mean::with_margin(most.ln() - TOLERANCE.ln_1p(), 0.0)) {
+            .min(next_measured);
+        if !agrees(inconclusive.level, Mean::with_margin(upper_bound.ln() - TOLERANCE.ln_1p(), 0.0))
+        {
             return Err(inconclusive);
         }
     }
     if let Some(explored) = [spot, best].into_iter().find(|steady| steady.level.exploration) {
         return Err(Inconclusive { level: explored.level, reason: Reason::Explored });
     }
-    // Throughput rises up to the sweet spot, so an explored level is no better than a fully measured level
-    // above it.
+    // An explored level is skipped if a usable level, which was measured in full, lies between it and the sweet spot.
+    // Throughput rises there, so the explored level cannot be better.
     let highest_below =
         measured.iter().rfind(|steady| steady.level.load < spot.level.load && steady.level.usable);
     let matters = |steady: &&SteadyLevel| {
@@ -184,12 +189,13 @@ pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Inconclus
 
 /// An upper bound on the throughput at a load above these levels. A curve flattens as it rises, so its slope
 /// is at most the slope of the levels below.
-pub fn most_at(load: f64, below: &[Level]) -> Option<f64> {
+pub fn throughput_bound_at(load: f64, below: &[Level]) -> Option<f64> {
     let below = steady_levels(below);
     let last = below.last()?;
     // The difference between two nearby levels is mostly noise, so the slope uses a more distant level.
     let power =
-        match below.iter().rfind(|steady| steady.level.load * WIDEST_BRACKET <= last.level.load) {
+        match below.iter().rfind(|steady| steady.level.load * NEARBY_LOAD_RATIO <= last.level.load)
+        {
             _ if last.level.is_saturated => 0.0,
             Some(before) => {
                 (last.mean.value - before.mean.value) / (last.level.load / before.level.load).ln()
@@ -209,7 +215,7 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
     let fills_the_slots = is_top && server.slots == Some(spot.into());
     let cap = curve.slot_limit.or(fills_the_slots.then_some(spot.into()));
     if let Some(cap) = cap
-        && f64::from(spot) * WIDEST_BRACKET > cap as f64
+        && f64::from(spot) * NEARBY_LOAD_RATIO > cap as f64
     {
         let has_levelled_off = sweet_spot.close.is_some_and(|close| u64::from(close) <= cap / 2);
         if has_levelled_off {
@@ -217,7 +223,7 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
         }
         return Some(Warning::ServerCap(describe_limit(&all[top.typical], cap)));
     }
-    if top.is_saturated || !(is_top || rises_to_a_near_top(sweet_spot, top)) {
+    if top.is_saturated || !(is_top || is_still_rising_at_top(sweet_spot, top)) {
         return None;
     }
     let cell = &all[top.typical];
@@ -228,13 +234,13 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
     })
 }
 
-/// Whether the top level is near the sweet spot and still clearly faster. Nearby levels have almost the same
-/// throughput, however steeply the curve rises.
-fn rises_to_a_near_top(spot: &SweetSpot, top: &Level) -> bool {
+/// Whether the top level is near the sweet spot, but clearly faster. A nearby level has almost the same throughput
+/// even on a steep curve, so it does not show a plateau.
+fn is_still_rising_at_top(spot: &SweetSpot, top: &Level) -> bool {
     let is_near = spot
         .point
         .concurrency
-        .is_some_and(|streams| top.load < WIDEST_BRACKET * f64::from(streams));
+        .is_some_and(|streams| top.load < NEARBY_LOAD_RATIO * f64::from(streams));
     is_near
         && top.output_tokens_per_s.and_then(|it| it.low) > Some(spot.output_tokens_per_s)
         && top.throughput().is_some()
@@ -254,8 +260,9 @@ fn findings<'a>(spot: &'a SweetSpot, curve: &'a Curve, cells: &[CellResult]) -> 
     let running = level
         .filter(|level| level.is_saturated)
         .map(|level| cells[level.typical].server.most_streams);
-    let is_far_fewer =
-        |&running: &u64| running > 0 && f64::from(concurrency) >= WIDEST_BRACKET * running as f64;
+    let is_far_fewer = |&running: &u64| {
+        running > 0 && f64::from(concurrency) >= NEARBY_LOAD_RATIO * running as f64
+    };
     facts.extend(
         running
             .filter(is_far_fewer)
@@ -285,7 +292,7 @@ mod tests {
     }
 
     #[test]
-    fn an_operators_two_tables_both_give_24() {
+    fn the_sweet_spot_is_the_last_level_before_a_plateau_or_failures() {
         let short = curve(&[
             level(1, 36.1),
             level(4, 75.7),

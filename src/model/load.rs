@@ -115,7 +115,8 @@ impl Load {
     /// The name of the quantity that [`Self::level`] returns.
     pub fn level_name(&self) -> &'static str {
         match self.pacing {
-            Pacing::Closed { .. } | Pacing::Sessions { .. } => "concurrency",
+            Pacing::Closed { .. } => "concurrency",
+            Pacing::Sessions { .. } => "sessions",
             Pacing::Open { .. } => "requests per second",
             Pacing::Replayed { .. } => "replay speed",
         }

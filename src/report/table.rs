@@ -11,8 +11,6 @@ const GUTTER: &str = "  ";
 #[derive(Default)]
 pub struct Table {
     pub caption: Option<String>,
-    /// Explains the symbols in the table.
-    pub footnote: Option<String>,
     columns: Vec<Column>,
     /// The number of leading columns that identify a row.
     pub keys: usize,
@@ -29,12 +27,15 @@ pub enum Need {
     Spare(u8),
 }
 
+#[derive(Clone)]
 struct Column {
     title: String,
     cells: Vec<Option<String>>,
     /// Text is aligned to the left, and figures to the right.
     is_text: bool,
     need: Need,
+    /// A sentence below the table, which is shown only together with this column.
+    note: Option<String>,
 }
 
 impl Table {
@@ -54,13 +55,19 @@ impl Table {
         cells: impl IntoIterator<Item = Option<String>>,
     ) {
         let cells = cells.into_iter().collect();
-        self.push(Column { title: title.to_owned(), cells, is_text: false, need });
+        self.push(Column { title: title.to_owned(), cells, is_text: false, need, note: None });
     }
 
     /// Adds a column of words, unless it is empty.
     pub fn words(&mut self, title: &str, cells: impl IntoIterator<Item = Option<String>>) {
         let cells = cells.into_iter().collect();
-        self.push(Column { title: title.to_owned(), cells, is_text: true, need: Need::Essential });
+        self.push(Column {
+            title: title.to_owned(),
+            cells,
+            is_text: true,
+            need: Need::Essential,
+            note: None,
+        });
     }
 
     /// Adds a column of sentences, unless it is empty. The terminal shows it only if all the other columns fit.
@@ -71,6 +78,7 @@ impl Table {
             cells,
             is_text: true,
             need: Need::Spare(u8::MAX),
+            note: None,
         });
     }
 
@@ -124,22 +132,42 @@ impl Table {
         for row in body {
             markdown += &line(row);
         }
-        markdown.extend(self.footnote.iter().map(|note| format!("\n{}\n", escape_markdown(note))));
+        markdown
+            .extend(self.footnote().iter().map(|note| format!("\n{}\n", escape_markdown(note))));
         markdown
     }
 
-    /// The header and the rows, with only the columns that fit this width.
-    pub fn lines(&self, width: usize) -> Vec<String> {
-        if self.is_empty() {
-            return Vec::new();
-        }
-        let (keys, others) = self.columns.split_at(self.keys.max(1));
+    /// A copy of the table with only the columns that fit this width.
+    pub fn fitted(&self, width: usize) -> Self {
+        let (keys, others) = self.columns.split_at(self.keys.max(1).min(self.columns.len()));
         let mut kept = others.iter().collect_vec();
         while kept.len() > 1 && total_width(keys.iter().chain(kept.iter().copied())) > width {
             let least_needed = kept.iter().position_max_by_key(|it| (it.need, !it.is_text));
             kept.remove(least_needed.unwrap_or(0));
         }
-        lines(&keys.iter().chain(kept).collect_vec())
+        Self {
+            caption: self.caption.clone(),
+            columns: keys.iter().chain(kept).cloned().collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The header and the rows, as aligned text.
+    pub fn lines(&self) -> Vec<String> {
+        if self.is_empty() { Vec::new() } else { lines(&self.columns) }
+    }
+
+    /// Gives the column with this title a note, if the table has that column.
+    pub fn explain(&mut self, title: &str, note: Option<impl Into<String>>) {
+        if let Some(column) = self.columns.iter_mut().find(|column| column.title == title) {
+            column.note = note.map(Into::into);
+        }
+    }
+
+    /// The notes of the columns. None if no column has a note.
+    pub fn footnote(&self) -> Option<String> {
+        Some(self.columns.iter().filter_map(|column| column.note.as_ref()).join(" "))
+            .filter(|text| !text.is_empty())
     }
 }
 
@@ -147,7 +175,7 @@ fn total_width<'a>(columns: impl Iterator<Item = &'a Column>) -> usize {
     columns.map(|column| column.width() + GUTTER.len()).sum::<usize>() - GUTTER.len()
 }
 
-fn lines(columns: &[&Column]) -> Vec<String> {
+fn lines(columns: &[Column]) -> Vec<String> {
     let mut lines = vec![String::new(); columns[0].height()];
     for column in columns {
         let width = column.width();

@@ -112,7 +112,8 @@ impl Shown {
 }
 
 pub fn table(table: &Table) -> String {
-    let lines = table.lines(width());
+    let table = table.fitted(width());
+    let lines = table.lines();
     let Some((header, rows)) = lines.split_first() else { return String::new() };
     let mut text = table.caption.as_deref().map(paragraph).unwrap_or_default();
     text += &format!("{}\n", style(header).bold());
@@ -120,7 +121,7 @@ pub fn table(table: &Table) -> String {
     if rows.len() > MAX_ROWS {
         text += &paragraph(&run::more_rows(rows.len() - MAX_ROWS));
     }
-    text + &table.footnote.as_deref().map(paragraph).unwrap_or_default()
+    text + &table.footnote().as_deref().map(paragraph).unwrap_or_default()
 }
 
 /// The result in bold, a labelled row for each finding, and the next steps.

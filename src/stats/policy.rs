@@ -227,12 +227,12 @@ pub const LONG_STRIDE: f64 = 4.0;
 /// A search narrows its answer to this factor. A product decision.
 pub const SEARCH_STEP: f64 = 1.1;
 
-/// The highest load is known if the loads that pass and fail are within this factor: two steps of a
-/// search, with an inconclusive level between them, and rounding.
-pub const WIDEST_BRACKET: f64 = 1.25;
+/// Two loads within this factor are nearby. So the highest load is known if the loads that pass and fail are
+/// within it: two steps of a search, with an inconclusive level between them, and rounding.
+pub const NEARBY_LOAD_RATIO: f64 = 1.25;
 
 /// A search has no answer if more than this many levels, one step apart, are inconclusive. This follows from
-/// `WIDEST_BRACKET`.
+/// `NEARBY_LOAD_RATIO`.
 pub const MAX_UNDECIDED: usize = 2;
 
 /// A curve is flat if this multiple of the sweet spot's load gives no more throughput. One doubling can be a

@@ -79,7 +79,7 @@ fn settings_are_ranked_per_gpu_within_the_slo_and_the_best_feed_a_second_plan() 
     // TP1 is too slow. TP2 gives 200 tokens per second per GPU, and TP4 gives 125.
     record(&place, "first", &[50, 20, 16].map(Server::with_step), "plan.toml -c 8 -n 160");
     let slo = "--slo per-user.p90=30";
-    place.inferload(&format!("report first {slo} --users 64")).exits(0).says("1 TP2 200");
+    place.inferload(&format!("report first {slo} --users 64")).exits(0).says("configuration, TP2");
     let ranking = place.json("first/results.json")["ranking"].take();
     let ranks: Vec<_> = ranking
         .as_array()

@@ -81,7 +81,7 @@ fn without_scripts_the_page_has_the_result_first_and_every_row_of_the_markdown()
     let (before, after) = page.split_once(result).unwrap();
     assert!(before.starts_with("My node") && before.len() < 200, "{before}");
     assert!(
-        after.starts_with(" 4 requests at once 200 tokens/s in total 50.0 tokens/s per user"),
+        after.starts_with(" 4 requests at once, the highest tested load within the SLO 200 tokens/s in total 50.0 tokens/s per user"),
         "{after}"
     );
     for line in run.place.read("out/results.md").lines().filter(|line| line.starts_with("| ")) {
@@ -369,7 +369,7 @@ fn a_stricter_slo_can_make_another_configuration_the_cheapest() {
     let rows = place.read("out/results.md");
     assert!(
         rows.contains(
-            "| TP1 | 133 | 133 | 4 | 33.3 | 30.0 ms | ≥ 4 | ≤ 10 | ≤ 10 | ≤ 20 (TP2) | ≤ 10 |"
+            "| TP1 | 133 | 133 | 4 | 33.3 | 30.0 ms | ≥ 4 | ≤ 10 | ≤ 10 | ≤ 20 | TP2 | ≤ 10 |"
         ),
         "{rows}"
     );

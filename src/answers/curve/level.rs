@@ -11,7 +11,7 @@ use crate::model::results::headline::Basis;
 use crate::model::results::slo::SloReport;
 use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::stats::estimate::Mean;
-use crate::stats::policy::{MAX_FAILURES, MIN_MARGIN, WIDEST_BRACKET};
+use crate::stats::policy::{MAX_FAILURES, MIN_MARGIN, NEARBY_LOAD_RATIO};
 
 /// The mean of a figure's logarithm over a level's repeats. Each repeat counts as one block for the
 /// confidence interval. A single cell keeps its own mean and error.
@@ -91,8 +91,8 @@ fn is_saturated(cell: &CellResult, unloaded_ttft_ms: f64) -> bool {
     let limit = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause());
     let times = cell.figures.of(&TTFT).zip(cell.figures.of(&E2E));
     let queued_share = times.map_or(0.0, |(ttft, e2e)| (ttft.mean - unloaded_ttft_ms) / e2e.mean);
-    let many_queue = queued_share >= 1.0 - WIDEST_BRACKET.recip()
-        && f64::from(slots) >= WIDEST_BRACKET * cell.server.most_streams as f64;
+    let many_queue = queued_share >= 1.0 - NEARBY_LOAD_RATIO.recip()
+        && f64::from(slots) >= NEARBY_LOAD_RATIO * cell.server.most_streams as f64;
     let has_pauses = cell.jobs.pausing_s > 0.0 || cell.settings.load.session_slots().is_some();
     !has_pauses && (cell.server.slot_limit.is_some() || limit == Some(Cause::KvCache) || many_queue)
 }

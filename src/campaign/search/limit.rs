@@ -4,7 +4,7 @@ use super::step::{Progress, Step, confirm};
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
 use crate::model::results::verdict::{Reason, Verdict};
-use crate::stats::policy::{LONG_STRIDE, MAX_UNDECIDED, SEARCH_STEP, WIDEST_BRACKET};
+use crate::stats::policy::{LONG_STRIDE, MAX_UNDECIDED, NEARBY_LOAD_RATIO, SEARCH_STEP};
 
 #[derive(Clone, Copy, PartialEq)]
 enum LevelState {
@@ -75,7 +75,7 @@ pub fn next(progress: Progress) -> Option<Step> {
                 None => measure_in_full(progress, lower),
                 Some(passing) if passing.is_unconfirmed => confirm(passing),
                 Some(passing) => {
-                    let higher = progress.at_most(passing.load * WIDEST_BRACKET);
+                    let higher = progress.at_most(passing.load * NEARBY_LOAD_RATIO);
                     let is_bracketed =
                         ceiling.is_some_and(|it| it.load <= higher && !it.is_unconfirmed);
                     measure_in_full(progress, higher)
@@ -106,7 +106,7 @@ fn descend(progress: Progress, ceiling: &Level) -> Option<Step> {
 /// the target is half a step below the rate that an overloaded server served.
 fn narrow(progress: Progress, passing: &Level, ceiling: &Level) -> Option<Step> {
     let capacity =
-        ceiling.capacity.filter(|it| (passing.load / WIDEST_BRACKET..ceiling.load).contains(it));
+        ceiling.capacity.filter(|it| (passing.load / NEARBY_LOAD_RATIO..ceiling.load).contains(it));
     let is_exploring = passing.is_unconfirmed || ceiling.is_unconfirmed;
     let purpose = if is_exploring { Purpose::Explore } else { Purpose::Confirm };
     progress.between(

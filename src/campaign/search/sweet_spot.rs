@@ -67,7 +67,7 @@ fn look_for_a_peak(
     (1..levels.len()).rev().find_map(|index| {
         let [low, high] = [&levels[index - 1], &levels[index]];
         let reach = high.slot_limit.map_or(high.load, |slots| high.load.min(slots as f64));
-        let possible = sweet_spot::most_at(reach, &levels[..index])?;
+        let possible = sweet_spot::throughput_bound_at(reach, &levels[..index])?;
         (possible > best * (1.0 + TOLERANCE))
             .then(|| progress.between(purpose, [low, high], None))?
     })

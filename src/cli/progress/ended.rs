@@ -61,5 +61,5 @@ pub fn table(rows: &[EndedCell], width: usize) -> Vec<String> {
         table.figures(title, need, rows.iter().map(|row| row.figures[column].clone()));
     }
     table.words("", rows.iter().map(|row| row.outcome.map(str::to_owned)));
-    table.lines(width)
+    table.fitted(width).lines()
 }

@@ -104,7 +104,7 @@ fn levels_that_the_measured_requests_cannot_fill_leave_no_sweet_spot() {
         let is_open = |fact: &Fact| {
             matches!(
                 fact,
-                Fact::SweetSpotOpen(Warning::Inconclusive {
+                Fact::SweetSpotUnresolved(Warning::Inconclusive {
                     reason: Reason::Unfilled | Reason::TooShort,
                     ..
                 })

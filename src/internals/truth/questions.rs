@@ -16,10 +16,10 @@ use serde_json::Value;
 const BOUNDARY_TOLERANCE: f64 = 0.03;
 /// The default of `--sweet-spot`.
 const SWEET_SPOT: f64 = 0.95;
-/// A search promises to narrow its bracket to the ratio `SEARCH_STEP`. It may stop at `WIDEST_BRACKET`
+/// A search promises to narrow its bracket to the ratio `SEARCH_STEP`. It may stop at `NEARBY_LOAD_RATIO`
 /// if a level is inconclusive.
 const SEARCH_STEP: f64 = 1.1;
-const WIDEST_BRACKET: f64 = 1.25;
+const NEARBY_LOAD_RATIO: f64 = 1.25;
 /// The SLO limit of a search is this multiple of the true latency at some load. So at least that load
 /// meets the SLO.
 const LIMIT_HEADROOM: f64 = 1.2;
@@ -111,7 +111,7 @@ impl Trial {
 fn mark_still_rising(server: &Server, truth: &Truth, top: u32) -> Mark {
     let shows_queueing = matches!(server.model.traffic, Traffic::Requests | Traffic::Mix);
     let (_, most_streams) = truth.saturated.streams;
-    right_if(!shows_queueing || f64::from(top) <= WIDEST_BRACKET * (most_streams + 1) as f64)
+    right_if(!shows_queueing || f64::from(top) <= NEARBY_LOAD_RATIO * (most_streams + 1) as f64)
 }
 
 pub fn sweet_spot(server: &Server, flags: Flags) -> Trial {
@@ -193,7 +193,7 @@ pub fn auto_rate(server: &Server, flags: Flags) -> Trial {
     let ran = virtual_run::run(&model, "run", &words);
     let capacity = server.truth_for(ran.seconds, flags).capacity(offer);
     let reported_rate = ran.results()["curves"][0]["highest_within_slo"]["rate"].as_f64();
-    let right = capacity * (1.0 - BOUNDARY_TOLERANCE) / WIDEST_BRACKET
+    let right = capacity * (1.0 - BOUNDARY_TOLERANCE) / NEARBY_LOAD_RATIO
         ..capacity * (1.0 + BOUNDARY_TOLERANCE);
     let mark = reported_rate
         .map_or(Mark::Inconclusive, |reported_rate| right_if(right.contains(&reported_rate)));
@@ -234,7 +234,7 @@ pub fn auto_within_slo(server: &Server, flags: Flags) -> Trial {
     };
     let meets =
         latency_at(truth, found * if is_closed { 1.0 } else { 1.0 - BOUNDARY_TOLERANCE }) / limit;
-    let misses = latency_at(truth, found * WIDEST_BRACKET) / limit;
+    let misses = latency_at(truth, found * NEARBY_LOAD_RATIO) / limit;
     let mark = right_if(meets <= 1.0 + BOUNDARY_TOLERANCE && misses >= 1.0 - BOUNDARY_TOLERANCE);
     Trial::new(words, &ran, server, mark)
         .noting(format!("{meets:.3} of the limit, and {misses:.3} above"))

@@ -10,7 +10,7 @@ use super::warning::{Code, Warning};
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::dimension::Difference;
 use crate::stats::estimate::{Estimate, Mean};
-use crate::stats::policy::WIDEST_BRACKET;
+use crate::stats::policy::NEARBY_LOAD_RATIO;
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
@@ -96,7 +96,7 @@ pub struct Level {
     pub requests_per_s: Option<Estimate>,
     pub ttft_p50_ms: Option<Estimate>,
     pub tpot_p50_ms: Option<Estimate>,
-    /// Whether the level is valid and had at most 1% failures.
+    /// Whether the level is valid, had at most 1% failures, and was measured in full and not only explored.
     pub usable: bool,
     /// Whether the output of this level or of a lower level is corrupt.
     pub corrupt: bool,
@@ -145,7 +145,7 @@ pub struct Level {
 impl Level {
     /// Whether a search would try a load between this level and a lower load.
     pub fn is_far_above(&self, load: f64) -> bool {
-        self.load > (WIDEST_BRACKET * load).ceil()
+        self.load > (NEARBY_LOAD_RATIO * load).ceil()
     }
 
     /// Why the level has no throughput to compare with other levels. None if the level has one, or if the

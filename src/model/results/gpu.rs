@@ -24,7 +24,7 @@ pub struct GpuReport {
     pub joules_per_token: Option<f64>,
     pub tokens_per_s_per_gpu: Option<f64>,
     pub devices: Vec<DeviceReport>,
-    /// The share of the queries that the exporter did not answer.
+    /// The share of the queries that the DCGM exporter did not answer.
     pub missed_share: Option<f64>,
     /// The indices of the GPUs that were idle while other GPUs worked, and that are not known to be the
     /// server's.

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 /// The flags that have the same meaning in inferload. They are passed on to inferload's parser, and are
 /// listed here only so that their abbreviations resolve.
-pub const SAME: [&str; 9] = [
+pub const PASSED_THROUGH: [&str; 9] = [
     "burstiness",
     "goodput",
     "ignore-eos",
@@ -217,7 +217,7 @@ pub fn parser() -> Command {
         .no_binary_name(true)
         .disable_help_flag(true)
         .args_override_self(true)
-        .args(SAME.map(named))
+        .args(PASSED_THROUGH.map(named))
         .args(IGNORED_SWITCHES.map(|name| named(name).action(ArgAction::SetTrue)))
         .args(IGNORED_OPTIONS.map(named));
     Line::augment_args(command)

@@ -23,7 +23,7 @@ use spelling::Flag;
 use std::path::PathBuf;
 
 /// vLLM's names that inferload's own parser takes too.
-const SHARED_NAMES: [&str; 11] = [
+const ACCEPTED_BY_BOTH: [&str; 11] = [
     "base-url",
     "burstiness",
     "dataset-path",
@@ -58,7 +58,7 @@ pub fn translate(words: &[String], run: &Command) -> Result<Option<Translation>>
             continue;
         };
         let is_inferload_label = name == "label" && flag.values.concat().contains('=');
-        if line::SAME.contains(&name) || is_inferload_label {
+        if line::PASSED_THROUGH.contains(&name) || is_inferload_label {
             translation.words.extend(flag.in_full());
             translation.own_flags.push(name.to_owned());
         } else {
@@ -84,8 +84,8 @@ fn is_vllm_only(flag: &Flag, run: &Command) -> bool {
     }
     let is_abbreviated = *vllm_name != flag.typed;
     let mut inferload_names = run.get_arguments().filter_map(clap::Arg::get_long);
-    let abbreviates_inferload_flag =
-        inferload_names.any(|name| !SHARED_NAMES.contains(&name) && name.starts_with(&flag.typed));
+    let abbreviates_inferload_flag = inferload_names
+        .any(|name| !ACCEPTED_BY_BOTH.contains(&name) && name.starts_with(&flag.typed));
     !(is_abbreviated && abbreviates_inferload_flag)
 }
 
@@ -103,8 +103,9 @@ fn is_written_for_vllm(flags: &[Flag]) -> bool {
             .any(|setting| setting.get_long() == flag.inferload_name.as_deref()),
     };
     let names = || flags.iter().filter_map(|flag| flag.vllm_name.as_deref());
+    // vLLM takes one server, so a second `--base-url` indicates inferload.
     let servers = names().filter(|&name| name == "base-url").count();
-    names().any(|name| SHARED_NAMES.contains(&name) && name != "base-url")
+    names().any(|name| ACCEPTED_BY_BOTH.contains(&name) && name != "base-url")
         && servers <= 1
         && !flags.iter().any(is_inferload_only)
 }

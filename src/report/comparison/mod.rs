@@ -87,7 +87,11 @@ fn warnings(lineup: &Lineup) -> Vec<Statement> {
         let statement = fairness::of(first);
         let location = if comparisons.len() > 1 { name.as_str() } else { "" };
         Statement {
-            topic: run::located(&statement.topic, location, same_kind.len() - 1),
+            topic: run::located(
+                &statement.topic,
+                location,
+                same_kind.iter().map(|(name, _)| name.as_str()),
+            ),
             ..statement
         }
     });

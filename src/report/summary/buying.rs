@@ -124,6 +124,8 @@ enum Listing {
     Winners,
 }
 
+const STRICTER_GPUS: &str = "GPUs stricter";
+
 /// Selects a capacity's sizing under a stricter or a looser SLO.
 type OtherSizing = fn(&Capacity) -> &Option<Sizing>;
 
@@ -152,8 +154,7 @@ impl Ranking<'_> {
         self.add_capacity(&mut table);
         self.add_other_slos(&mut table);
         self.add_explanations(&mut table);
-        let capacities: Vec<&Capacity> = self.capacities().flatten().collect();
-        table.footnote = captions::capacities(&capacities);
+        self.add_notes(&mut table);
         table
     }
 
@@ -196,7 +197,7 @@ impl Ranking<'_> {
             let name = if self.has_no_winner(placing) { "none" } else { &placing.configuration };
             (!name.is_empty()).then(|| name.to_owned())
         };
-        table.words("configuration", self.column(configuration));
+        table.words("config", self.column(configuration));
         table.end_keys();
         table.link_cells(self.column(|it| self.rows.shown_for(it.curve)));
     }
@@ -251,9 +252,7 @@ impl Ranking<'_> {
         add("GPUs (range)", Spare(7), |it| {
             Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
         });
-        add("cost/hour", Essential, |it| {
-            Some(mark_upper_bound(it, money(it.sizing.cost_per_hour?)))
-        });
+        add("cost/h", Essential, |it| Some(mark_upper_bound(it, money(it.sizing.cost_per_hour?))));
         add(&token_cost, Essential, |it| {
             Some(mark_upper_bound(it, money(it.sizing.cost_per_million_output_tokens?)))
         });
@@ -271,14 +270,18 @@ impl Ranking<'_> {
             [("stricter", |it| &it.twice_as_strict), ("looser", |it| &it.half_as_strict)];
         for (name, sizing) in other_slos {
             let outcomes = || self.column(move |placing| self.with_other_slo(placing, sizing));
-            table.figures(name, Spare(1), outcomes().map(|outcome| Some(outcome?.gpus)));
             table.figures(
-                &format!("{name}: cost/1M"),
+                &format!("GPUs {name}"),
+                Spare(1),
+                outcomes().map(|outcome| Some(outcome?.gpus)),
+            );
+            table.figures(
+                &format!("cost/1M {name}"),
                 Spare(6),
                 outcomes().map(|outcome| outcome?.token_cost),
             );
             table.remarks(
-                &format!("{name}: use"),
+                &format!("other config if {name}"),
                 outcomes().map(|outcome| outcome?.other_configuration),
             );
         }
@@ -316,6 +319,18 @@ impl Ranking<'_> {
             other_configuration: (cheapest.curve != placing.curve)
                 .then(|| cheapest.configuration.clone()),
         })
+    }
+
+    fn add_notes(&self, table: &mut Table) {
+        let has = |is_wanted: fn(&Capacity) -> bool| self.capacities().flatten().any(is_wanted);
+        let has_bounds = has(|it| it.at_best.is_none());
+        table.explain(
+            "users per server",
+            captions::users_signs(has(|it| it.interpolated), has_bounds),
+        );
+        table.explain("servers", Some(captions::SERVER_IS_A_REPLICA));
+        table.explain("GPUs", has_bounds.then_some(captions::UPPER_BOUND));
+        table.explain(STRICTER_GPUS, Some(captions::OTHER_SLOS));
     }
 
     fn add_explanations(&self, table: &mut Table) {

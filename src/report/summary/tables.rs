@@ -109,8 +109,7 @@ pub fn by_level(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[R
     rows.column(ATTAINMENT.label, Spare(7), attainment);
     rows.table.words("SLO", cells_and_levels().map(|(cell, (_, level))| slo_verdict(cell, level)));
     rows.table.words("", cells_and_levels().map(|(cell, (curve, level))| mark(cell, curve, level)));
-    let notes = rows.table.footnote.take().into_iter().chain(why_open_above_the_limit(levels));
-    rows.table.footnote = notes.reduce(|first, second| format!("{first} {second}"));
+    rows.table.explain("SLO", why_open_above_the_limit(levels));
     rows.table
 }
 
@@ -119,7 +118,7 @@ fn why_open_above_the_limit(levels: &[(&Curve, &Level)]) -> Option<String> {
     levels.iter().filter(|(_, level)| !level.exploration).find_map(|(curve, level)| {
         let failing = &curve.levels[curve.bracket?.lowest_failing?];
         let reason = level.passes.why_inconclusive().filter(|_| level.load > failing.load)?;
-        Some(verdict::explain(reason, Some(&level.name)).text)
+        Some(verdict::inconclusive_row(reason, &level.name))
     })
 }
 
@@ -280,11 +279,13 @@ fn add_throughput_columns(rows: &mut CellTable) {
 
     // If the rates have different bases, a star marks each rate that is an average over the whole cell.
     let is_mixed = Basis::of_all(cells) == Basis::Mixed;
-    rows.table.footnote = is_mixed.then(|| captions::WHOLE_CELL_RATE.to_owned());
+
     rows.column(throughput_heading(cells), Essential, |cell| {
         let star = if is_mixed && cell.headline?.basis == Basis::Whole { "*" } else { "" };
         Some(format!("{star}{}", shown(&THROUGHPUT, cell)?))
     });
+    rows.table
+        .explain(throughput_heading(rows.cells), is_mixed.then_some(captions::WHOLE_CELL_RATE));
 }
 
 fn is_batch_job(cells: &[CellResult]) -> bool {

@@ -24,10 +24,9 @@ pub fn failures(cells: &[CellResult]) -> Vec<Statement> {
         group_by(errors, |(_, error)| error_pattern(error)).into_iter().map(|same_kind| {
             let (index, error) = &same_kind[0];
             let kind = capitalised(verdict::status(cells[*index].status));
-            Statement::new(
-                &run::located(&kind, &cell_name(*index, cells, &keys), same_kind.len() - 1),
-                error,
-            )
+            let names =
+                same_kind.iter().map(|(index, _)| cell_name(*index, cells, &keys)).collect_vec();
+            Statement::new(&run::located(&kind, &names[0], names.iter().map(String::as_str)), error)
         });
 
     failures.collect()
@@ -78,7 +77,11 @@ pub fn of(results: &Results, rows: &Rows) -> Vec<Statement> {
                 .max_by(|(_, a), (_, b)| a.severity().total_cmp(&b.severity()));
             let (location, shown) = most_severe.unwrap_or(&same_kind[0]);
             Statement {
-                topic: run::located("Warning", location, same_kind.len() - 1),
+                topic: run::located(
+                    "Warning",
+                    location,
+                    same_kind.iter().map(|(name, _)| name.as_str()),
+                ),
                 ..warning::of(shown)
             }
         });

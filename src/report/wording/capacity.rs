@@ -78,17 +78,14 @@ pub fn purchase(Purchase { curve, capacity, goals, placing }: Purchase) -> Vec<S
 
 pub fn purchases(purchases: &[Purchase], users: u64, unserved: usize) -> Statement {
     let with_gpus = purchases.iter().filter_map(|it| Some((it.capacity.sizing.gpus?, it.capacity)));
-    let ends = with_gpus.minmax_by_key(|(gpus, _)| *gpus).into_option().map(|(least, most)| {
-        let ends = [least, most].map(|(gpus, capacity)| {
-            format!(
-                "{}{}",
-                if capacity.at_best.is_none() { "at most " } else { "" },
-                counted(gpus, "GPU")
-            )
+    let needs = with_gpus.minmax_by_key(|(gpus, _)| *gpus).into_option().map(|(least, most)| {
+        let [least, most] = [least, most].map(|(gpus, capacity)| {
+            counted(gpus, "GPU") + if capacity.at_best.is_none() { " (or fewer)" } else { "" }
         });
-        match &ends {
-            [least, most] if least == most => format!(" Each needs {least}."),
-            [least, most] => format!(" The smallest needs {least}, and the largest needs {most}."),
+        if least == most {
+            format!(" Each row needs {least}.")
+        } else {
+            format!(" Depending on the row, you need from {least} to {most}.")
         }
     });
     Statement::new(
@@ -96,7 +93,7 @@ pub fn purchases(purchases: &[Purchase], users: u64, unserved: usize) -> Stateme
         format!(
             "For {}, the table gives the cheapest configuration for each model and workload.{}",
             counted(users, "concurrent user"),
-            ends.unwrap_or_default()
+            needs.unwrap_or_default()
         ),
     )
     .and((unserved > 0).then(|| {

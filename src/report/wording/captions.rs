@@ -4,7 +4,6 @@ use super::phrases::list;
 use crate::model::agents::Pace;
 use crate::model::goals::{Goals, Limit, Objective};
 use crate::model::metric::Metric;
-use crate::model::results::capacity::Capacity;
 use crate::model::results::cell::CellResult;
 use crate::model::text::{counted, money};
 use itertools::Itertools;
@@ -75,21 +74,17 @@ pub fn slo(cells: &[CellResult]) -> Option<String> {
 pub const WHOLE_CELL_RATE: &str =
     "* marks a rate over the whole cell, which was too short for a steady rate.";
 
-/// Explains a table of capacities.
-pub fn capacities(all: &[&Capacity]) -> Option<String> {
-    let has = |is_wanted: fn(&Capacity) -> bool| all.iter().any(|capacity| is_wanted(capacity));
+pub const SERVER_IS_A_REPLICA: &str = "A server is one replica of the model, not one machine.";
+pub const UPPER_BOUND: &str =
+    "≤ means that fewer GPUs may be enough, because even the highest tested load met the SLO.";
+pub const OTHER_SLOS: &str =
+    "Stricter means an SLO with half the latency and twice the speed. Looser means the opposite.";
+
+/// Explains the signs in a column of users per server.
+pub fn users_signs(has_estimates: bool, has_bounds: bool) -> Option<String> {
     let notes = [
-        has(|it| it.sizing.servers.is_some()).then_some("A server is one replica of the model."),
-        has(|it| it.sizing.cost_per_million_output_tokens.is_some())
-            .then_some("The token cost is the whole cost, including prefill."),
-        has(|it| it.sizing.gpus.is_some()).then_some(
-            "The columns stricter and looser give the fewest GPUs for a 2× stricter SLO (half the \
-             latency, twice the speed) and for a 2× looser SLO.",
-        ),
-        has(|it| it.at_best.is_none())
-            .then_some("≥ and ≤ mean that even the highest tested load met the SLO."),
-        has(|it| it.interpolated)
-            .then_some("Some capacities (≈) are estimates between two tested loads."),
+        has_estimates.then_some("≈ is an estimate between two tested loads."),
+        has_bounds.then_some("≥ means that a server may carry more users."),
     ];
     Some(notes.into_iter().flatten().join(" ")).filter(|text| !text.is_empty())
 }
@@ -117,9 +112,9 @@ pub fn share(percent: f64) -> String {
 }
 
 pub fn pauses(pace: Pace) -> String {
-    if pace.pause_scale == 0.0 {
-        "no pauses".to_owned()
-    } else {
-        format!("pauses at {}× speed", pace.speed())
+    match pace.pause_scale {
+        0.0 => "no pauses between turns".to_owned(),
+        ..1.0 => format!("{}× shorter pauses between turns", pace.speed()),
+        scale => format!("{}× longer pauses between turns", (scale * 100.0).round() / 100.0),
     }
 }

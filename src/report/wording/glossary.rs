@@ -80,10 +80,9 @@ const TERMS: [(&str, &[&str], &str); 22] = [
     ),
     (
         "2× stricter SLO",
-        &["2× stricter"],
+        &["stricter"],
         "An estimate with each latency limit halved, and each minimum speed doubled. A 2× looser \
-         SLO is the opposite. A name in brackets is the configuration that would then be the \
-         cheapest.",
+         SLO is the opposite.",
     ),
     (
         "Range",

@@ -99,7 +99,7 @@ pub fn of_batch(batch: &BatchTime) -> Vec<KeyFigure> {
     known([
         (batch_duration(batch), &format!("for {}", counted(batch.jobs.unwrap_or(0), "job"))),
         (Some(number(batch.jobs_per_s * 60.0)), "jobs per minute"),
-        (Some(number(batch.tokens_per_s)), &format!("{} in total", batch.counted.rate())),
+        (Some(number(batch.tokens_per_s)), &format!("{} tokens/s", batch.counted.word())),
     ])
 }
 

@@ -30,8 +30,8 @@ pub fn highest(found: &HighestLoad) -> Statement {
     let has_short_pauses =
         found.cell.settings.work.pace().is_some_and(|pace| pace.pause_scale < 1.0);
     limit(found).and(has_short_pauses.then_some(
-        "The pauses were shortened. Real agents send requests less often, but need the same cache \
-         space.",
+        "This test shortened the pauses between turns. Real agents need less compute, but the \
+         same cache space, so a cache limit also applies to them.",
     ))
 }
 

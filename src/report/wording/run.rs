@@ -38,7 +38,8 @@ pub fn of(fact: &Fact) -> Vec<Statement> {
         .advise("Give --gpus-per-server."),
         Fact::CapacityMayBeHigher => Statement::new(
             "Uncertainty",
-            "The users per server are approximate, because few loads near the limit were tested.",
+            "The numbers of servers and users are approximate, because few loads near the limit \
+             were tested.",
         )
         .advise("Measure again with -c auto to find the exact limit."),
         Fact::Assumptions(all) => capacity::assumptions(all),
@@ -84,10 +85,10 @@ pub fn of(fact: &Fact) -> Vec<Statement> {
         Fact::SweetSpot { spot, share, next_failing, fails_slo } => {
             load::sweet_spot(spot, *share, *next_failing, *fails_slo)
         }
-        Fact::SweetSpotOpen(reason @ Warning::ServerCap(_)) => {
+        Fact::SweetSpotUnresolved(reason @ Warning::ServerCap(_)) => {
             Statement { topic: "Server limit".to_owned(), ..warning::of(reason) }
         }
-        Fact::SweetSpotOpen(reason) => {
+        Fact::SweetSpotUnresolved(reason) => {
             Statement { topic: "Sweet spot".to_owned(), ..warning::of(reason) }
         }
         Fact::SlotsAreEnough { slots } => Statement::new(
@@ -158,10 +159,10 @@ pub fn brief(fact: &Fact) -> Option<(String, String)> {
         Fact::SweetSpot { spot, .. } => {
             ("The sweet spot", format!("concurrency {}", spot.point.concurrency?))
         }
-        Fact::SweetSpotOpen(Warning::Inconclusive { .. }) => {
+        Fact::SweetSpotUnresolved(Warning::Inconclusive { .. }) => {
             ("The sweet spot", verdict::INCONCLUSIVE.to_owned())
         }
-        Fact::SweetSpotOpen(_) => ("The sweet spot", NOT_REACHED.to_owned()),
+        Fact::SweetSpotUnresolved(_) => ("The sweet spot", NOT_REACHED.to_owned()),
         Fact::Performance(cell) => ("The throughput", throughput(cell)?),
         Fact::NoValidLevel(_) => ("The throughput", "not measured".to_owned()),
         _ => return None,
@@ -432,7 +433,7 @@ fn cache_fit(
         .map(|shared| format!(", plus a shared system prompt of {} tokens", tokens(shared.into())))
         .unwrap_or_default();
     let sessions = format!(
-        "{} ({} tokens each{shared})",
+        "{} ({} tokens each on average{shared})",
         counted(fit.sessions, "session"),
         tokens(fit.tokens_per_session)
     );
@@ -507,12 +508,14 @@ fn campaign(cells: &[CellResult]) -> Statement {
     )
 }
 
-/// Says where a failure or a warning occurred. `first` names the first case, and `others` counts the rest.
-pub fn located(kind: &str, first: &str, others: usize) -> String {
-    match others {
-        _ if first.is_empty() => kind.to_owned(),
-        0 => format!("{kind} ({first})"),
-        _ => format!("{kind} ({} cases, such as {first})", others + 1),
+/// Says where a failure or a warning occurred. Its text describes the case `shown`. `all` names every case.
+pub fn located<'a>(kind: &str, shown: &str, all: impl Iterator<Item = &'a str>) -> String {
+    let others = all.filter(|&name| name != shown).unique().collect_vec();
+    match others[..] {
+        _ if shown.is_empty() => kind.to_owned(),
+        [] => format!("{kind} ({shown})"),
+        [other] if !other.contains(',') => format!("{kind} ({shown}; also {other})"),
+        _ => format!("{kind} ({shown}; also {})", counted(others.len() as u64, "other case")),
     }
 }
 

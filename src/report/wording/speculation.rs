@@ -126,8 +126,9 @@ pub fn no_advice(reason: &NoAdvice) -> Statement {
         NoAdvice::NoPlainRun { arm } => {
             Statement::new(OF_DRAFTS, format!("The best draft length for {arm} is unknown."))
                 .advise(format!(
-                    "Repeat the {arm} run without speculation, and compare all the runs. That \
-                     gives the best draft length, and the gain from speculation alone.",
+                    "Repeat the {arm} run without speculation, and compare all the runs. \
+                     inferload then calculates the cost of a drafted token, and from that cost it \
+                     predicts the best draft length.",
                 ))
         }
         NoAdvice::NoComparableCells { arm, plain } => {

@@ -59,7 +59,7 @@ pub fn explain(reason: Reason, load: Option<&str>) -> Statement {
         ),
         Reason::Unfilled => ("too few requests were measured to reach the concurrency", LONGER),
         Reason::NothingFinished => ("no request finished", DRAIN),
-        Reason::TooShort => ("too few requests ran at a steady load", LONGER),
+        Reason::TooShort => ("too few requests finished after the warm-up", LONGER),
         Reason::Unjudged => ("unfinished requests could have missed the SLO", DRAIN),
         Reason::NoTpot => (
             "some replies were buffered or not streamed, so they have no TPOT",
@@ -106,4 +106,9 @@ pub fn required_slo(passes: Option<bool>, is_output_unchecked: bool) -> &'static
         Some(false) => "At least one level fails the SLO.",
         None => "The SLO verdict of at least one level is inconclusive.",
     }
+}
+
+/// Explains the word "inconclusive" in a table.
+pub fn inconclusive_row(reason: Reason, load: &str) -> String {
+    format!("The verdict at {load} is inconclusive. {}", explain(reason, None).text)
 }
