@@ -21,6 +21,7 @@ pub mod probes;
 mod reuse;
 pub mod saved;
 mod second_pass;
+mod seen_steps;
 pub mod series;
 mod slo;
 mod slots;

@@ -3,7 +3,8 @@
 //! A step is clean if it cannot have contained any prefill. The stall is the time that the other steps take
 //! beyond a clean step.
 
-use super::clean_step::{self, CleanSteps, PrefillEvidence, SeenStep};
+use super::clean_step::{self, CleanSteps};
+use super::seen_steps::{PrefillEvidence, SeenSteps, StepKind, Views};
 use super::timeline::{Delivery, RequestTiming, Timeline};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
@@ -48,7 +49,7 @@ struct RequestTimes {
 /// The decoding steps that the client observed in a cell, from which stalls are estimated.
 pub struct Steps {
     request_times: RequestTimes,
-    seen: Vec<SeenStep>,
+    seen: SeenSteps,
     /// Only one request in this many is analysed.
     stride: usize,
     requests: usize,
@@ -91,33 +92,41 @@ impl RequestTimes {
         }
     }
 
-    fn firsts_by(&self, time: f64) -> usize {
-        self.firsts.partition_point(|&first| first <= time)
-    }
-
     /// The uncached tokens of the prompts whose prefill ended later than `after` and no later than `by`.
-    fn prompt_tokens(&self, after: f64, by: f64) -> f64 {
-        let before = |time| self.prompt_tokens_before[self.firsts_by(time)];
-        before(by) - before(after)
+    fn prompt_tokens(&self, firsts: &mut Cursor, after: f64, by: f64) -> f64 {
+        let earlier = self.prompt_tokens_before[firsts.count_by(after)];
+        self.prompt_tokens_before[firsts.count_by(by)] - earlier
+    }
+}
+
+/// Counts the entries of a sorted list up to a time. The times that are asked for must not decrease.
+struct Cursor<'a> {
+    passed: usize,
+    rest: &'a [f64],
+}
+
+impl<'a> Cursor<'a> {
+    /// Few requests start or end within one step, so this many entries are checked before a binary search.
+    const NEARBY: usize = 4;
+
+    fn new(times: &'a [f64]) -> Self {
+        Self { passed: 0, rest: times }
     }
 
-    /// An engine schedules a step's work when the step begins, so a request that is sent later is not in the
-    /// step.
-    fn prefill_evidence(&self, start: f64, end: f64) -> PrefillEvidence {
-        let begun = self.firsts_by(start);
-        if self.firsts_by(end) > begun {
-            PrefillEvidence::FirstToken
-        } else if self.sends.partition_point(|&sent| sent < start) > begun {
-            PrefillEvidence::Waiting
-        } else {
-            PrefillEvidence::None
-        }
+    fn count_by(&mut self, time: f64) -> usize {
+        self.pass(|entry| entry <= time)
     }
 
-    fn streams(&self, start: f64, end: f64) -> u32 {
-        let middle = start.midpoint(end);
-        let ended = self.lasts.partition_point(|&last| last < middle);
-        self.firsts_by(middle).saturating_sub(ended).max(1) as u32
+    fn count_before(&mut self, time: f64) -> usize {
+        self.pass(|entry| entry < time)
+    }
+
+    fn pass(&mut self, is_passed: impl Fn(f64) -> bool) -> usize {
+        let nearby = self.rest.iter().take(Self::NEARBY).position(|&entry| !is_passed(entry));
+        let count = nearby.unwrap_or_else(|| self.rest.partition_point(|&entry| is_passed(entry)));
+        self.rest = &self.rest[count..];
+        self.passed += count;
+        self.passed
     }
 }
 
@@ -128,7 +137,7 @@ impl Steps {
         let stepped: f64 = timeline.finished().map(|timing| f64::from(timing.step)).sum();
         Self {
             request_times: RequestTimes::new(timeline),
-            seen: Vec::new(),
+            seen: SeenSteps::default(),
             stride: (steps / MAX_STEPS).ceil().max(1.0) as usize,
             requests: 0,
             warm_from: timeline.measured().map(|timing| timing.first).fold(f64::INFINITY, f64::min),
@@ -151,38 +160,51 @@ impl Steps {
         let time = |after_us: u64| seconds_of_micros(sent_us.saturating_add(after_us));
         let mean_gap = mean(record.gaps_us().map(seconds_of_micros)).unwrap_or(0.0);
         let lag = SAME_STEP * mean_gap;
+        let mut sends = Cursor::new(&request_times.sends);
+        let mut firsts = Cursor::new(&request_times.firsts);
+        let mut lagging_firsts = Cursor::new(&request_times.firsts);
+        let mut lasts = Cursor::new(&request_times.lasts);
         record.for_each_step(|step| {
             let start = time(step.at_us.saturating_sub(step.time_us));
             let end = time(step.at_us);
             if !is_measured && start < self.warm_from {
                 return;
             }
-            self.seen.push(SeenStep {
-                end,
-                seconds: end - start,
-                streams: request_times.streams(start, end),
-                prompt_tokens: request_times.prompt_tokens(start + lag, end + lag),
-                prefill: request_times.prefill_evidence(start, end),
-                is_measured,
-                is_first: record.ttft_us() == step.at_us.checked_sub(step.time_us),
-            });
+            let middle = start.midpoint(end);
+            let begun = firsts.count_by(start);
+            let streams = firsts.count_by(middle).saturating_sub(lasts.count_before(middle));
+            // An engine schedules a step's work when the step begins, so a request that is sent later is not
+            // in the step.
+            let prefill = if firsts.count_by(end) > begun {
+                PrefillEvidence::FirstToken
+            } else if sends.count_before(start) > begun {
+                PrefillEvidence::Waiting
+            } else {
+                PrefillEvidence::None
+            };
+            let is_first = record.ttft_us() == step.at_us.checked_sub(step.time_us);
+            let kind = StepKind { streams: streams.max(1) as u32, prefill, is_measured, is_first };
+            let tokens = request_times.prompt_tokens(&mut lagging_firsts, start + lag, end + lag);
+            self.seen.add(kind, start..end, tokens);
         });
     }
 
     /// The uncached tokens of the other prompts whose prefill ended while this request waited.
     pub fn prompt_tokens_ahead_of(&self, timing: &RequestTiming) -> f64 {
-        self.request_times.prompt_tokens(timing.sent, timing.first) - timing.fresh_input()
+        let firsts = &mut Cursor::new(&self.request_times.firsts);
+        self.request_times.prompt_tokens(firsts, timing.sent, timing.first) - timing.fresh_input()
     }
 
     /// The size of a full batch: the highest number of streams, if other requests waited then and the steps
     /// were short. Short steps show that those requests were queued, because each step of a chunked prefill
     /// is at least as long as its last step.
     fn full_batch(&self) -> Option<u64> {
-        let max_streams = self.seen.iter().map(|step| step.streams).max()?;
-        let with = |prefill| self.seen.iter().filter(move |step| step.prefill == prefill);
-        let full = with(PrefillEvidence::Waiting).filter(|step| step.streams == max_streams);
-        let waiting = mean(full.map(|step| step.seconds))?;
-        let prefilling = mean(with(PrefillEvidence::FirstToken).map(|step| step.seconds))?;
+        let max_streams = self.seen.iter().map(|(kind, _)| kind.streams).max()?;
+        let is_full = |kind: &StepKind| {
+            kind.prefill == PrefillEvidence::Waiting && kind.streams == max_streams
+        };
+        let waiting = self.seen.sums(is_full).mean_seconds()?;
+        let prefilling = self.seen.sums(has_a_first_token).mean_seconds()?;
         (waiting < CLEARLY_SHORTER * prefilling).then_some(max_streams.into())
     }
 
@@ -193,37 +215,44 @@ impl Steps {
         }
         let slot_limit = cell.server.slot_limit.or_else(|| self.full_batch());
         // When every slot is decoding, the waiting requests are queued and are not being prefilled.
-        let is_clean = |step: &SeenStep| match step.prefill {
+        let is_clean = |kind: &StepKind| match kind.prefill {
             PrefillEvidence::None => true,
             PrefillEvidence::Waiting => {
-                slot_limit.is_some_and(|limit| u64::from(step.streams) >= limit)
+                slot_limit.is_some_and(|limit| u64::from(kind.streams) >= limit)
             }
             PrefillEvidence::FirstToken => false,
         };
-        let measured = || self.seen.iter().filter(|step| step.is_measured);
-        let clean = || self.seen.iter().filter(|step| is_clean(step));
-        let maybe_stalled: Vec<&SeenStep> = measured().filter(|step| !is_clean(step)).collect();
+        let may_be_stalled = |kind: &StepKind| kind.is_measured && !is_clean(kind);
+        let maybe_stalled = self.seen.iter().filter(|(kind, _)| may_be_stalled(kind));
+        let clean = self.seen.iter().filter(|(kind, _)| is_clean(kind));
         let is_below_token_limit =
             slot_limit.is_some() || self.steps_waited <= clean_step::MAX_STEPS_WAITED;
-        let later_clean_steps = CleanSteps::new(clean().filter(|step| !step.is_first));
-        let by_clean_steps = excess(&maybe_stalled, &later_clean_steps)
-            .or_else(|| excess(&maybe_stalled, &CleanSteps::new(clean())));
+        let later_clean_steps = CleanSteps::new(clean.clone().filter(|(kind, _)| !kind.is_first));
+        let by_clean_steps = excess(maybe_stalled.clone(), &later_clean_steps)
+            .or_else(|| excess(maybe_stalled, &CleanSteps::new(clean)));
         let stalled = match by_clean_steps {
             Some(seconds) => seconds,
-            None if is_below_token_limit => clean_step::excess_by_prompt_tokens(&maybe_stalled)?,
+            None if is_below_token_limit => clean_step::excess_by_prompt_tokens(
+                self.seen.sums(may_be_stalled),
+                self.seen.sums(|kind| kind.is_measured && has_a_first_token(kind)),
+            )?,
             None => return None,
         };
-        let prompt_tokens: f64 = measured().map(|step| step.prompt_tokens).sum();
+        let measured = self.seen.sums(|kind| kind.is_measured);
         // A step cannot stall for longer than the prefill of the prompts in that step.
-        let prefills = prompt_tokens * most_prefill_per_token(cell, timeline)?;
+        let prefills = measured.tokens * most_prefill_per_token(cell, timeline)?;
         let stalled = if prefills > 0.0 { stalled.clamp(0.0, prefills) } else { stalled.max(0.0) };
         Some(Stalls {
-            share: ratio(stalled, measured().map(|step| step.seconds).sum())?.min(1.0),
-            prompt_tokens_per_step: prompt_tokens / measured().count() as f64,
-            seconds_per_prompt_token: ratio(stalled, prompt_tokens),
+            share: ratio(stalled, measured.seconds)?.min(1.0),
+            prompt_tokens_per_step: measured.tokens / measured.views,
+            seconds_per_prompt_token: ratio(stalled, measured.tokens),
             had_full_batch: slot_limit.is_some(),
         })
     }
+}
+
+fn has_a_first_token(kind: &StepKind) -> bool {
+    kind.prefill == PrefillEvidence::FirstToken
 }
 
 /// An upper bound on the prefill seconds per token. It uses the server's own clock, or else the wait for a
@@ -238,16 +267,20 @@ fn most_prefill_per_token(cell: &CellResult, timeline: &Timeline) -> Option<f64>
 }
 
 /// The total seconds that these steps took beyond clean steps with about the same number of streams.
-fn excess(steps: &[&SeenStep], clean: &CleanSteps) -> Option<f64> {
+fn excess<'a>(
+    steps: impl Iterator<Item = (&'a StepKind, &'a Views)>,
+    clean: &CleanSteps,
+) -> Option<f64> {
+    let mut all = 0.0;
     let mut covered = 0.0;
     let mut excess = 0.0;
-    for step in steps {
-        if let Some(seconds) = clean.with(step.streams) {
-            covered += step.seconds;
-            excess += step.seconds - seconds;
+    for (kind, Views { sums, .. }) in steps {
+        all += sums.seconds;
+        if let Some(seconds) = clean.with(kind.streams) {
+            covered += sums.seconds;
+            excess += sums.seconds - seconds * sums.views;
         }
     }
-    let all: f64 = steps.iter().map(|step| step.seconds).sum();
     if covered < MIN_COVERED * all {
         return None;
     }

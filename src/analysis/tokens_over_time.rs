@@ -43,8 +43,8 @@ impl TokensOverTime {
             return;
         }
         let per_bin = tokens / (end - start);
-        self.tokens[first] += (per_bin * (1.0 - start.fract())) as f32;
-        self.tokens[last] += (per_bin * end.fract()) as f32;
+        self.tokens[first] += (per_bin * (1.0 - (start - first as f64))) as f32;
+        self.tokens[last] += (per_bin * (end - last as f64)) as f32;
         for bin in &mut self.tokens[first + 1..last] {
             *bin += per_bin as f32;
         }
