@@ -1,8 +1,9 @@
 //! A conversation's request body, kept as encoded pieces so that each turn encodes only what it adds.
 
 use super::api::MessageFormat;
+use super::encoding::{compact, encode, encode_member, encode_text};
 use super::spec::{Message, RequestSpec, Salt};
-use super::template::{Template, encode, exact_copy};
+use super::template::Template;
 use bytes::Bytes;
 use serde_json::Value;
 use std::sync::Arc;
@@ -30,20 +31,20 @@ impl History {
         };
         for (key, value) in members {
             if key == message_format(template).member {
-                encode(&mut head, &key);
+                encode_text(&mut head, &key);
                 head.extend(b":[");
                 list = Some(value);
             } else if list.is_none() {
-                add_member(&mut head, &key, &value);
+                encode_member(&mut head, &key, &value);
                 head.push(b',');
             } else {
                 tail.push(b',');
-                add_member(&mut tail, &key, &value);
+                encode_member(&mut tail, &key, &value);
             }
         }
         tail.push(b'}');
         let items = list.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let envelope = Envelope { head: exact_copy(&head), tail: exact_copy(&tail) };
+        let envelope = Envelope { head: compact(head), tail: compact(tail) };
         let mut history = Self(Arc::new(vec![envelope.head.clone(), envelope.tail.clone()]));
         history.add([EncodedMessages::of_items(items)], envelope);
         history
@@ -108,7 +109,7 @@ impl EncodedMessages {
             encoded.push(b',');
             encode(&mut encoded, item);
         }
-        Self(exact_copy(&encoded))
+        Self(compact(encoded))
     }
 
     pub fn bytes(&self) -> usize {
@@ -122,10 +123,4 @@ fn message_format(template: &Template) -> &'static MessageFormat {
         .message_format
         .as_ref()
         .expect("turns are refused for an API that does not converse")
-}
-
-fn add_member(out: &mut Vec<u8>, key: &str, value: &Value) {
-    encode(out, &key);
-    out.push(b':');
-    encode(out, value);
 }

@@ -4,6 +4,7 @@
 pub mod api;
 pub mod common;
 mod counts;
+mod encoding;
 pub mod event;
 mod fault;
 mod fill;

@@ -1,7 +1,8 @@
 //! A body whose prompt is one text, assembled from pieces that are encoded only once.
 
+use super::encoding::encode_text;
 use super::spec::{Prompt, RequestSpec};
-use super::template::{Template, encode, exact_copy};
+use super::template::Template;
 use bytes::Bytes;
 use std::sync::Arc;
 
@@ -11,8 +12,8 @@ pub const GAP: &str = "{{the pieces of the prompt}}";
 /// Encodes text as it appears inside a JSON string.
 pub fn piece(text: &str) -> Bytes {
     let mut quoted = Vec::new();
-    encode(&mut quoted, &text);
-    exact_copy(&quoted[1..quoted.len() - 1])
+    encode_text(&mut quoted, text);
+    Bytes::copy_from_slice(&quoted[1..quoted.len() - 1])
 }
 
 /// Builds a body. `around` is the whole prompt, with a [`GAP`] where the pieces go.

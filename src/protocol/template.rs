@@ -2,11 +2,12 @@
 
 use super::api::Api;
 use super::common::{Common, overlay};
+use super::encoding::{compact, encode};
 use super::requirements;
 use super::spec::RequestSpec;
 use crate::model::validity::Requirements;
 use bytes::Bytes;
-use serde::Serialize;
+
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
 
@@ -60,7 +61,7 @@ impl Template {
     pub fn body(&self, spec: &RequestSpec) -> Bytes {
         let mut body = Vec::new();
         encode(&mut body, &self.json(spec));
-        exact_copy(&body)
+        compact(body)
     }
 
     /// What the request requires of its reply. None for an API that generates no text.
@@ -83,14 +84,4 @@ impl Template {
         }
         body.into()
     }
-}
-
-pub(super) fn encode(out: &mut Vec<u8>, value: &impl Serialize) {
-    serde_json::to_writer(out, value).expect("JSON always serialises");
-}
-
-/// Copies bytes into a buffer of exactly their size. A buffer that has grown may be half empty, and hundreds
-/// of long bodies are kept at once.
-pub(super) fn exact_copy(bytes: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(bytes)
 }

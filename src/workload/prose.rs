@@ -196,7 +196,8 @@ pub fn frame<'a>(pieces: impl IntoIterator<Item = &'a ProsePiece>) -> String {
 
 /// The text of a prompt with these passages.
 pub fn framed<'a>(passages: impl IntoIterator<Item = &'a str>) -> String {
-    std::iter::once(OPENING).chain(passages).chain([CLOSING]).collect()
+    // Unlike `collect`, `concat` allocates once.
+    Vec::from_iter(std::iter::once(OPENING).chain(passages).chain([CLOSING])).concat()
 }
 
 /// The lines under `[name]` in the built-in text.
