@@ -1,9 +1,9 @@
-//! Read batching: a busy worker sleeps briefly so that it wakes up less often.
+//! Read batching: a worker with many tokens to read sleeps briefly so that it wakes up less often.
 //!
 //! Waking for each token costs more than reading the token. The kernel timestamps a token when it arrives, so
 //! a worker loses no accuracy if it sleeps briefly and then reads several tokens. That holds as long as each
-//! stream is read before its next token arrives. A worker batches reads only while it is short of CPU and its
-//! measurements show that this condition holds.
+//! stream is read before its next token arrives. A worker batches reads only while its measurements show that
+//! this condition holds.
 
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::sys::clock;
@@ -16,13 +16,6 @@ use std::time::Duration;
 const SLEEP: Nanos = 200 * MICROSECOND;
 /// How much longer than requested the kernel may let a sleep last.
 const OVERSLEEP: Nanos = 150 * MICROSECOND;
-
-/// A worker becomes busy at this share of a core. It stays busy until its share falls below `NO_LONGER_BUSY`,
-/// because batching itself lowers the share.
-const BUSY: f64 = 0.5;
-const NO_LONGER_BUSY: f64 = 0.25;
-/// The CPU share is measured over this long, because a slow engine's steps arrive in bursts.
-const CPU_WINDOW: Nanos = 200 * MILLISECOND;
 
 /// The mean gap between a stream's tokens must be at least this long, so that a sleep is far shorter than a
 /// gap.
@@ -49,31 +42,6 @@ pub struct Period {
     pub streams: u64,
 }
 
-/// Measures whether a thread is short of CPU.
-pub struct Gauge {
-    /// When the gauge was last read, relative to the cell's start. `cpu` is the thread's CPU time at that
-    /// moment.
-    read_at: Nanos,
-    cpu: Nanos,
-    is_busy: bool,
-}
-
-impl Gauge {
-    pub fn new(cpu: Nanos) -> Self {
-        Self { read_at: 0, cpu, is_busy: false }
-    }
-
-    pub fn is_busy(&mut self, now: Nanos, thread_cpu: impl Fn() -> Nanos) -> bool {
-        if now >= self.read_at + CPU_WINDOW {
-            let cpu = thread_cpu();
-            let share = (cpu - self.cpu) as f64 / (now - self.read_at) as f64;
-            let is_busy = share >= if self.is_busy { NO_LONGER_BUSY } else { BUSY };
-            *self = Self { read_at: now, cpu, is_busy };
-        }
-        self.is_busy
-    }
-}
-
 /// A worker's read batching state. Points in time use the monotonic clock. The fields are atomic only because
 /// the runtime requires its hook to be thread-safe.
 #[derive(Default)]
@@ -87,13 +55,15 @@ pub struct ReadBatching {
 
 impl ReadBatching {
     /// Decides from the last period whether to batch reads in the next period.
-    pub fn review(&self, now: Nanos, period: Period, is_busy: bool) {
+    pub fn review(&self, now: Nanos, period: Period) {
         if period.inexact * EVENTS_PER_INEXACT > period.events {
             self.paused_until.store(now + PAUSE, Relaxed);
         }
         let streams_are_fast = period.events * SHORTEST_GAP > period.streams * period.length;
+        // With fewer than one event per sleep, a sleep would add a wake-up and save none.
+        let saves_wake_ups = period.events * SLEEP >= period.length;
         let is_paused = now < self.paused_until.load(Relaxed);
-        self.is_allowed.store(is_busy && !streams_are_fast && !is_paused, Relaxed);
+        self.is_allowed.store(saves_wake_ups && !streams_are_fast && !is_paused, Relaxed);
     }
 
     /// The total time spent sleeping.
@@ -132,29 +102,17 @@ mod tests {
         Period { length: 20 * MILLISECOND, events: 512, inexact: 0, streams: 256 };
 
     #[test]
-    fn only_a_busy_worker_with_slow_streams_and_exact_timestamps_batches_reads() {
-        let batches_reads = |period, is_busy| {
+    fn only_many_slow_streams_with_exact_timestamps_are_read_in_batches() {
+        let batches_reads = |period| {
             let read_batching = ReadBatching::default();
-            read_batching.review(SECOND, period, is_busy);
+            read_batching.review(SECOND, period);
             read_batching.take();
             read_batching.total() >= SLEEP
         };
-        assert!(batches_reads(PERIOD, true));
-        assert!(!batches_reads(PERIOD, false));
-        assert!(!batches_reads(Period { streams: 32, ..PERIOD }, true));
-        assert!(!batches_reads(Period { inexact: 9, ..PERIOD }, true));
-    }
-
-    #[test]
-    fn a_worker_is_busy_from_half_a_core_until_well_below_that() {
-        let mut gauge = Gauge::new(0);
-        let (mut now, mut cpu) = (0, 0);
-        let found = [30, 45, 55, 35, 20, 35].map(|percent| {
-            now += SECOND;
-            cpu += SECOND * percent / 100;
-            gauge.is_busy(now, || cpu)
-        });
-        assert_eq!(found, [false, false, true, true, false, false]);
+        assert!(batches_reads(PERIOD));
+        assert!(!batches_reads(Period { events: 64, streams: 32, ..PERIOD }));
+        assert!(!batches_reads(Period { streams: 32, ..PERIOD }));
+        assert!(!batches_reads(Period { inexact: 9, ..PERIOD }));
     }
 
     #[test]
@@ -164,7 +122,7 @@ mod tests {
         assert!(read_batching.has_time(SECOND));
         assert!(!read_batching.has_time(SECOND + 700 * MICROSECOND));
         let batches_reads_at = |(now, inexact)| {
-            read_batching.review(now, Period { inexact, ..PERIOD }, true);
+            read_batching.review(now, Period { inexact, ..PERIOD });
             read_batching.is_allowed.load(Relaxed)
         };
         let later = [(2 * SECOND, 99), (2 * SECOND + PERIOD.length, 0), (3 * SECOND, 0)];

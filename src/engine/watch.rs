@@ -5,6 +5,7 @@
 //! times per second.
 
 use crate::model::time::{MILLISECOND, Nanos};
+use crate::sys::cache::prefetch_whole;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -58,8 +59,10 @@ impl Watch {
 
     /// Runs `work`, which must stay on one task, until it ends or a verdict is reached.
     pub async fn guard<F: Future>(&self, mut work: Pin<&mut F>) -> Result<F::Output, Overrun> {
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        self.waker.get_or_init(|| waker);
         poll_fn(|cx| {
-            self.waker.get_or_init(|| cx.waker().clone());
+            prefetch_whole(self);
             match (work.as_mut().poll(cx), self.verdict.get()) {
                 (Poll::Pending, Some(verdict)) => Poll::Ready(Err(verdict)),
                 (poll, _) => poll.map(Ok),

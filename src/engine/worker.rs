@@ -2,7 +2,7 @@
 
 use super::assignment::Assignment;
 use super::exchange::Exchange;
-use super::read_batching::{Gauge, Period, ReadBatching};
+use super::read_batching::{Period, ReadBatching};
 use super::sender::Sender;
 use super::session_runner;
 use super::shared::Shared;
@@ -116,14 +116,9 @@ impl Worker {
                 () = cut_short => if shared.elapsed() < ready { break },
             }
             self.read_batching.wake_by(None);
-            let session = session_runner::play(
-                self.sender.clone(),
-                ticket,
-                Box::new(session),
-                ready,
-                Some(free.clone()),
-            );
-            tokio::task::spawn_local(prefetched(session));
+            let (sender, session, slot) = (self.sender.clone(), Box::new(session), free.clone());
+            let play = move || session_runner::play(sender, ticket, session, ready, Some(slot));
+            tokio::task::spawn_local(prefetched(play));
             if due.is_some() {
                 // Replies must still be read, however far the worker is behind the schedule.
                 tokio::task::consume_budget().await;
@@ -162,7 +157,7 @@ impl Worker {
         let shared = &self.sender.shared;
         let origin = shared.origin();
         let mut now = 0;
-        let mut gauge = Gauge::new(clock::thread_cpu());
+
         loop {
             // Each interval starts exactly where the previous interval ended, so no pause is missed.
             let before = now;
@@ -178,11 +173,7 @@ impl Worker {
             // Multiplexed streams share reads, and read batching would make more of them share a timestamp.
             if self.sender.assignment.demand.multiplex.is_none() {
                 let period = Period { length: now - before, events, inexact, streams };
-                self.read_batching.review(
-                    origin + now,
-                    period,
-                    gauge.is_busy(now, clock::thread_cpu),
-                );
+                self.read_batching.review(origin + now, period);
             }
             if now >= shared.stop.get().min(shared.cut_off.get()) {
                 self.stopping.notify_one();

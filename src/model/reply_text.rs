@@ -32,11 +32,16 @@ impl ReplyText {
     }
 }
 
+/// Every reply is searched several times, and `memmem` is much faster than `str::find`.
+fn find_think_end(content: &str) -> Option<usize> {
+    memchr::memmem::find(content.as_bytes(), THINK_END.as_bytes())
+}
+
 /// Splits a reply's content into reasoning and answer. A chat template may have opened the think tag already,
 /// so the closing tag is enough.
 pub fn split_thought(content: &str) -> (&str, &str) {
-    match content.split_once(THINK_END) {
-        Some(parts) => parts,
+    match find_think_end(content) {
+        Some(at) => (&content[..at], &content[at + THINK_END.len()..]),
         None if content.trim_start().starts_with(THINK_START) => (content, ""),
         None => ("", content),
     }

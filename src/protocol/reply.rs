@@ -85,6 +85,9 @@ pub struct Reply {
     /// How many token events had arrived when `output_tokens` last changed.
     events_before_count: usize,
     pub statistics: Box<Statistics>,
+    /// Memory for this many events is reserved at the first token. By then, the memory of the stream's previous
+    /// reply is usually free again.
+    expected_events: usize,
     pub first_call: Option<Nanos>,
     /// The offset in `calls` where the latest call's arguments start. None if no event has opened a call.
     arguments_start: Option<usize>,
@@ -124,13 +127,14 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Reserves memory for a reply of up to `tokens` tokens.
+    /// Creates a reply of up to `tokens` tokens.
     pub fn new(api: &'static Api, tokens: Option<u32>) -> Self {
         let tokens = tokens.unwrap_or(USUAL_TOKENS).min(MAX_RESERVED) as usize + SPARE_EVENTS;
         Self {
             api,
             status: 0,
-            events: Vec::with_capacity(tokens),
+            events: Vec::new(),
+            expected_events: tokens,
             content: String::new(),
             reasoning: String::new(),
             calls: String::new(),
@@ -421,6 +425,9 @@ impl Reply {
     }
 
     fn add_event(&mut self, at: Nanos, count: u32) {
+        if self.events.is_empty() {
+            self.events.reserve_exact(self.expected_events);
+        }
         self.events.push(TokenEvent { at, count, content_end: self.content.len() as u32 });
         if self.events.len() > MAX_EVENTS || self.text_bytes() > LARGEST_TEXT {
             self.fail(

@@ -30,13 +30,17 @@ pub fn prefetch_whole<T>(value: &T) {
     for offset in (0..size_of::<T>()).step_by(LINE) {
         prefetch(start.wrapping_add(offset));
     }
+    // The value need not start at the start of a line.
+    prefetch(start.wrapping_add(size_of::<T>().saturating_sub(1)));
 }
 
-/// Wraps a future so that all of its state is prefetched before each poll.
-pub fn prefetched<F: Future>(future: F) -> impl Future<Output = F::Output> {
-    let mut future = Box::pin(future);
+/// Runs the future that `make` returns, and prefetches all of its state before each poll. The future is made in
+/// place, so that it lies next to its task's header and is not stored twice.
+pub async fn prefetched<F: Future>(make: impl FnOnce() -> F) -> F::Output {
+    let mut future = std::pin::pin!(make());
     std::future::poll_fn(move |cx| {
         prefetch_whole(&*future);
         future.as_mut().poll(cx)
     })
+    .await
 }

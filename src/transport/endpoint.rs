@@ -250,7 +250,8 @@ impl Endpoint {
         };
         let name =
             ServerName::try_from(self.address.host().to_owned()).map_err(|error| failed(&error))?;
-        let stream = tls.connect(name, socket).await.map_err(|error| failed(&error))?;
+        // The handshake is boxed, so that a connection without TLS does not hold its kilobytes of state.
+        let stream = Box::pin(tls.connect(name, socket)).await.map_err(|error| failed(&error))?;
         let (_, session) = stream.get_ref();
         if self.version == HttpVersion::Two && session.alpn_protocol() != Some(b"h2") {
             return Err(Failure::new(FailureKind::Connect, "the server does not support HTTP/2"));

@@ -11,7 +11,7 @@ use super::socket::{Stream, UnansweredRequest, Wire, WriteMark};
 use super::tap::Tap;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::time::{Nanos, SECOND};
-use crate::sys::cache::prefetch;
+use crate::sys::cache::prefetch_whole;
 use crate::sys::clock;
 use bytes::Bytes;
 use http::Request;
@@ -100,7 +100,8 @@ impl Connection {
                 let tap = self.tap.clone();
                 let sink = &mut *sink;
                 let chunks = poll_fn(move |cx| {
-                    prefetch(wire);
+                    prefetch_whole(wire);
+                    tap.prefetch();
                     sink.prefetch();
                     tap.poll_chunks(cx, |chunk| sink.data(chunk, wire.latest()))
                 });

@@ -6,6 +6,7 @@
 //! is split or has extensions, the end of the body, and any framing error.
 
 use super::socket::Stream;
+use crate::sys::cache::prefetch_whole;
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -55,6 +56,10 @@ impl Tap {
     pub fn is_between_chunks(&self, frame: &[u8]) -> bool {
         let state = self.0.borrow();
         state.read_end == Some(frame.as_ptr_range().end.addr() + 2) && !state.is_writing
+    }
+
+    pub fn prefetch(&self) {
+        prefetch_whole(&*self.0);
     }
 
     /// Passes chunks to `each` until it returns `Break`, or until bytes arrive that hyper must handle.

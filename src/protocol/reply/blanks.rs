@@ -16,7 +16,7 @@ const MIN_EVENTS_TO_MATCH: usize = 12;
 impl Reply {
     pub(super) fn add_blank(&mut self, at: Nanos) {
         if self.blanks.capacity() == 0 {
-            self.blanks.reserve(self.events.capacity());
+            self.blanks.reserve(self.expected_events);
         }
         if self.blanks.len() + self.events.len() < MAX_EVENTS {
             let events_before = self.events.len() as u32;

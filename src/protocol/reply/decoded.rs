@@ -68,7 +68,7 @@ impl Reply {
     }
 
     fn append(&mut self, pieces: &[Piece]) {
-        let reserved_bytes = self.events.capacity() * BYTES_PER_TOKEN;
+        let reserved_bytes = self.expected_events * BYTES_PER_TOKEN;
         for piece in pieces {
             let buffer = self.text_mut(piece.channel);
             if buffer.capacity() == 0 {
