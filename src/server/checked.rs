@@ -191,31 +191,49 @@ impl<'a> CheckedServer<'a> {
     /// Finds the server's processes and its GPUs. A connection to the server must have been made first. After an
     /// error the server is still usable, without GPU data.
     pub fn find_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
-        let mut clues = Clues { processes: self.process_ids(), ..Clues::default() };
-        if let Location::Launch(launch) = &self.target.location {
-            clues.visible = launch.visible_devices();
-            clues.is_a_copy = launch.gpus_of_copy.is_some();
-        }
-        self.find_gpus_by(telemetry, Some(&clues))
+        let launch = match &self.target.location {
+            Location::Launch(launch) => Some(launch),
+            _ => None,
+        };
+        let clues = Clues {
+            processes: &|| self.process_ids(),
+            visible: launch.and_then(|launch| launch.visible_devices()),
+            is_a_copy: launch.is_some_and(|launch| launch.gpus_of_copy.is_some()),
+        };
+        let found = self.search_gpus(telemetry, Some(&clues));
+        self.keep_gpus(found, telemetry)
     }
 
     /// Like `find_gpus`, but finds all the GPUs of the server's host.
     pub fn find_host_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
-        self.find_gpus_by(telemetry, None)
+        let found = self.search_gpus(telemetry, None);
+        self.keep_gpus(found, telemetry)
     }
 
-    fn find_gpus_by(&mut self, telemetry: &Telemetry, clues: Option<&Clues>) -> Result<()> {
+    fn search_gpus(
+        &self,
+        telemetry: &Telemetry,
+        clues: Option<&Clues>,
+    ) -> Result<Option<GpuSource>> {
         let wanted = telemetry.gpus.as_ref();
-        let gpu_source = match (&telemetry.dcgm, self.peer()) {
+        match (&telemetry.dcgm, self.peer()) {
             _ if wanted == Some(&Gpus::None) => Ok(None),
             (Some(address), _) => {
-                let endpoint = self.exporter(address)?;
-                self.gpus = Some(GpuSource::silent_dcgm(endpoint.clone()));
-                GpuSource::dcgm(endpoint, wanted, clues, &self.client.interrupt)
+                GpuSource::dcgm(self.exporter(address)?, wanted, clues, &self.client.interrupt)
             }
             (None, Some(peer)) => GpuSource::local(peer, wanted, clues),
             (None, None) => Ok(None),
-        };
+        }
+    }
+
+    fn keep_gpus(
+        &mut self,
+        gpu_source: Result<Option<GpuSource>>,
+        telemetry: &Telemetry,
+    ) -> Result<()> {
+        if let Some(address) = telemetry.dcgm.as_ref().filter(|_| gpu_source.is_err()) {
+            self.gpus = Some(GpuSource::silent_dcgm(self.exporter(address)?));
+        }
         self.gpu_error = gpu_source.as_ref().err().map(ToString::to_string);
         match gpu_source {
             Ok(source) => self.gpus = source,

@@ -5,6 +5,7 @@ use crate::model::host::Host;
 use crate::sys::process;
 use itertools::Itertools;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, UdpSocket};
 use std::path::PathBuf;
 
@@ -78,10 +79,10 @@ pub fn is_tunnel(port: u16) -> bool {
 
 /// The ids of the processes that listen on a local port. Another user's processes are not visible.
 pub fn listeners(port: u16) -> Vec<u32> {
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
-        .map(|path| fs::read_to_string(path).unwrap_or_default())
-        .concat();
-    let sockets: Vec<PathBuf> = tables.lines().filter_map(|line| listener_on(port, line)).collect();
+    // A busy host has megabytes of sockets, so the tables are read line by line.
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(fs::File::open);
+    let lines = tables.flat_map(|table| BufReader::new(table).lines().map_while(Result::ok));
+    let sockets: Vec<PathBuf> = lines.filter_map(|line| listener_on(port, &line)).collect();
     process_ids().filter(|&id| open_files(id).any(|file| sockets.contains(&file))).collect()
 }
 

@@ -57,10 +57,9 @@ pub enum Depth {
 }
 
 /// What is known about the processes of a server, for finding its GPUs.
-#[derive(Default)]
-pub struct Clues {
-    /// The ids of the server's processes on this host.
-    pub processes: Vec<u32>,
+pub struct Clues<'a> {
+    /// Finds the ids of the server's processes on this host. The search is slow, and only local GPUs need it.
+    pub processes: &'a dyn Fn() -> Vec<u32>,
     /// The CUDA_VISIBLE_DEVICES of a server that inferload started.
     pub visible: Option<String>,
     /// Whether the server is a copy. The plan then states how many GPUs the host must have.
@@ -223,9 +222,10 @@ fn in_use(driver: &'static Driver, clues: &Clues) -> Vec<u32> {
     // A server that inferload did not start may not share inferload's environment.
     let inherited = named_in(inventory, &std::env::var(VISIBLE_DEVICES).unwrap_or_default(), false);
     let busy = with_a_process(&|_| true);
+    let processes = (clues.processes)();
     let candidates = [
         // In a container, the driver may give the host's process ids, which never match.
-        with_a_process(&|id| clues.processes.contains(id)),
+        with_a_process(&|id| processes.contains(id)),
         clues.visible_in(inventory),
         inherited.iter().copied().filter(|index| busy.contains(index)).collect(),
         busy,
@@ -246,7 +246,7 @@ fn named_in(inventory: &Inventory, names: &str, keeps_missing: bool) -> Vec<u32>
     names.split(',').filter_map(|name| index(name.trim())).collect()
 }
 
-impl Clues {
+impl Clues<'_> {
     fn visible_in(&self, inventory: &Inventory) -> Vec<u32> {
         named_in(inventory, self.visible.as_deref().unwrap_or_default(), self.is_a_copy)
     }
