@@ -145,6 +145,13 @@ fn with_account(report: ClientReport, account: &Account) -> ClientReport {
         late_share: worst_share(|worker| worker.late_us),
         batching_share: (account.workers.iter().filter_map(|worker| worker.batching_us).max())
             .and_then(|batched| ratio(batched as f64, account.wall_us as f64)),
+        // The workers of several shards may be at different distances from the server.
+        round_trip_ms: (account
+            .workers
+            .iter()
+            .filter_map(|worker| worker.connections.round_trip_us))
+        .max()
+        .map(ms_of_micros),
         connections_opened: Some(pools.opened),
         connect_ms_mean: ratio(ms_of_micros(pools.connect_us_total), pools.opened as f64),
         connect_ms_max: (pools.opened > 0).then(|| ms_of_micros(pools.connect_us_worst)),

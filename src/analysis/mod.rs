@@ -14,6 +14,7 @@ pub mod gpu;
 pub mod health;
 mod memory_traffic;
 mod missing;
+pub mod network;
 mod opening;
 pub mod pauses;
 pub mod pooled;

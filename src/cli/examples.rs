@@ -50,6 +50,10 @@ Examples:
   inferload compare results/llama results/vllm --markdown        A table to publish
   inferload compare results/main results/patch --threshold 5%    A gate for CI";
 
+pub const PLANS: &str = "Examples:
+  inferload run demo                           Run a shipped plan
+  inferload plans validate-node > node.toml    Save a copy to edit";
+
 pub const SIM: &str = "\
 Examples:
   inferload sim --slots 16 --step 20ms

@@ -7,9 +7,11 @@ mod examples;
 mod measure;
 mod output;
 mod plan;
+mod plans;
 mod progress;
 mod report;
 mod run;
+mod schema;
 mod short_help;
 mod tune;
 mod vllm_result;
@@ -48,7 +50,7 @@ enum Command {
     #[command(after_help = examples::RUN)]
     Run(Box<run::Args>),
     /// Find faster settings for a server's command, and prove the gain
-    #[command(after_help = examples::TUNE, override_usage = "inferload tune [OPTIONS] [PLAN.toml] -- <COMMAND>...")]
+    #[command(after_help = examples::TUNE, override_usage = "inferload tune [OPTIONS] [PLAN] -- <COMMAND>...")]
     Tune(Box<tune::Args>),
     /// Identify a server, and test it with one real request
     #[command(after_help = examples::CHECK)]
@@ -59,6 +61,11 @@ enum Command {
     /// Compare runs with a baseline run
     #[command(after_help = examples::COMPARE)]
     Compare(compare::Args),
+    /// List the plans that come with inferload, or print one
+    #[command(after_help = examples::PLANS)]
+    Plans(plans::Args),
+    /// Print the JSON Schema of results.json or of a plan
+    Schema(schema::Args),
     /// Measure inferload's own timing error and highest load on this host, in under 30 s
     Calibrate(calibrate::Args),
     /// Start a simulated server on 127.0.0.1
@@ -118,6 +125,8 @@ fn execute() -> Result<Exit> {
         Command::Check(args) => check::execute(&args),
         Command::Report(args) => report::execute(&args),
         Command::Compare(args) => compare::execute(&args),
+        Command::Plans(args) => plans::execute(&args),
+        Command::Schema(args) => schema::execute(&args),
         Command::Calibrate(args) => calibrate::execute(&args),
         Command::Sim(settings) => {
             sim::serve(settings, |url| print(&format!("Simulated server listening on {url}\n")))?;

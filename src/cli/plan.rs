@@ -12,7 +12,7 @@ use crate::plan::file::{self, Arm};
 use crate::plan::server_command::ServerCommand;
 use crate::plan::settings::Settings;
 use crate::plan::target::Location;
-use crate::plan::{Plan, Scenario, units};
+use crate::plan::{Plan, Scenario, shipped, units};
 use crate::report::text::{paragraph, plain};
 use crate::secret::{self, Secrets, names_a_secret};
 use anyhow::Result;
@@ -28,8 +28,8 @@ const END_OF_FILE_MARK: char = '\x1a';
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
-    /// A plan file. Its keys have the names of these flags. A flag overrides the plan
-    #[arg(value_name = "PLAN.toml")]
+    /// A plan file, or a name from `inferload plans`. A plan's keys have the names of these flags. A flag overrides the plan
+    #[arg(value_name = "PLAN")]
     plan: Option<PathBuf>,
 
     #[command(flatten)]
@@ -71,7 +71,7 @@ impl PlanArgs {
     pub fn arms(&self, matches: &clap::ArgMatches) -> Result<Vec<Arm>> {
         self.check_typed_length()?;
         let mut arms = match &self.plan {
-            Some(path) => file::arms(path, &read(path)?, &Flags::typed(matches), &self.var)?,
+            Some(path) => file::arms(path, &text_of(path)?, &Flags::typed(matches), &self.var)?,
             None => vec![Arm::new(self.settings.clone())],
         };
         if let Some(command) = self.server_command()? {
@@ -103,6 +103,30 @@ impl PlanArgs {
         );
         Ok(())
     }
+}
+
+/// The text of the plan file at `path`. If there is no such file, `path` may be the name of a shipped plan.
+fn text_of(path: &Path) -> Result<String> {
+    // A run's output folder often has the name of its plan.
+    if path.exists() && !path.is_dir() {
+        return read(path);
+    }
+    let Some(plan) = path.file_stem().and_then(|stem| shipped::find(stem.to_str()?)) else {
+        require!(
+            path.exists(),
+            "the plan {} does not exist; check the path, or run `inferload plans` for the names of \
+             the shipped plans",
+            path.display()
+        );
+        return read(path);
+    };
+    require!(
+        path == Path::new(plan.name),
+        "the plan {} does not exist; check the path, or write only `{}` to use the shipped plan",
+        path.display(),
+        plan.name
+    );
+    Ok(plan.text.to_owned())
 }
 
 /// Reads a plan's text, and converts all line endings to `\n`.

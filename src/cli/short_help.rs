@@ -22,7 +22,7 @@ const FLAGS: [(&str, &str); 12] = [
 const OPENING: &str = "\
 Measure a server. Lists of values make a sweep
 
-Usage: inferload run [OPTIONS] [PLAN.toml] [-- COMMAND THAT STARTS THE SERVER]
+Usage: inferload run [OPTIONS] [PLAN] [-- COMMAND THAT STARTS THE SERVER]
 ";
 
 const CLOSING: &str = "

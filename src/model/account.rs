@@ -36,6 +36,9 @@ pub struct PoolAccount {
     pub opened: u64,
     pub connect_us_total: u64,
     pub connect_us_worst: u64,
+    /// The shortest TCP round trip on any connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round_trip_us: Option<u64>,
     /// The number of requests that were retried because the server had closed the connection or refused the
     /// stream.
     pub stale_retries: u64,
@@ -51,5 +54,10 @@ impl PoolAccount {
         self.connect_us_worst = self.connect_us_worst.max(other.connect_us_worst);
         self.stale_retries += other.stale_retries;
         self.unsafe_retries += other.unsafe_retries;
+        self.note_round_trip(other.round_trip_us);
+    }
+
+    pub fn note_round_trip(&mut self, round_trip_us: Option<u64>) {
+        self.round_trip_us = self.round_trip_us.into_iter().chain(round_trip_us).min();
     }
 }

@@ -4,6 +4,7 @@ use super::between::{Pauses, Turns};
 use super::length::{Length, Portion};
 use super::span::Span;
 use super::time::Nanos;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The value of `--dataset` that selects the preset.
@@ -11,7 +12,7 @@ pub const PRESET: &str = "agent";
 
 /// The settings of synthetic agent sessions. A setting that is None takes the preset's value. Without the
 /// preset, only the system prompt settings can be None.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Agents {
     pub preset: bool,
@@ -31,7 +32,9 @@ pub struct Agents {
 }
 
 /// Which replies the later requests of a session carry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum History {
     /// The server's own replies
@@ -48,7 +51,7 @@ impl History {
 }
 
 /// How the pauses of a session are shortened or stretched.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pace {
     /// A pause that is longer than this limit is shortened to the limit.
     pub longest_pause: Option<Span>,

@@ -3,15 +3,17 @@
 //! The code for curves, sweet spots and costs is the same in both cases, and its field names say "output".
 //! For a throughput that counts input tokens, the fields are renamed when the results are saved.
 
+use schemars::JsonSchema;
+use schemars::Schema;
 use serde::ser::Error;
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// The name suffixes of the figures that are derived from a throughput.
 const THROUGHPUT_SUFFIXES: [&str; 3] =
     ["output_tokens_per_s", "output_tokens_per_s_per_gpu", "per_million_output_tokens"];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Counted {
     #[default]
@@ -72,14 +74,17 @@ impl<T: HasThroughput> Serialize for Named<'_, T> {
     }
 }
 
+fn throughput_names(members: &Map<String, Value>) -> Vec<String> {
+    let is_a_throughput =
+        |name: &&String| THROUGHPUT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+    members.keys().filter(is_a_throughput).cloned().collect()
+}
+
 fn move_to_input(json: &mut Value) {
     match json {
         Value::Array(items) => items.iter_mut().for_each(move_to_input),
         Value::Object(members) => {
-            let is_a_throughput =
-                |name: &&String| THROUGHPUT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
-            let names: Vec<String> = members.keys().filter(is_a_throughput).cloned().collect();
-            for name in names {
+            for name in throughput_names(members) {
                 let value = members.shift_remove(&name).unwrap_or_default();
                 let figure = members.entry(Counted::Input.name(&name)).or_insert(Value::Null);
                 if !value.is_null() {
@@ -89,5 +94,18 @@ fn move_to_input(json: &mut Value) {
             members.values_mut().for_each(move_to_input);
         }
         _ => {}
+    }
+}
+
+/// Makes the schema of an object accept its throughput figures under either name.
+pub fn allow_both_names(schema: &mut Schema) {
+    let Some(Value::Object(fields)) = schema.get_mut("properties") else { return };
+    let names = throughput_names(fields);
+    for name in &names {
+        let field = fields[name].clone();
+        fields.entry(Counted::Input.name(name)).or_insert(field);
+    }
+    if let Some(Value::Array(required)) = schema.get_mut("required") {
+        required.retain(|field| !names.iter().any(|name| field == name));
     }
 }

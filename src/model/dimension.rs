@@ -7,6 +7,7 @@ use super::results::cell::CellResult;
 use super::work::{Class, Work};
 use indexmap::IndexMap;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -237,7 +238,7 @@ pub fn on_any_server(cell: &CellResult, wanted: fn(Aspect) -> bool) -> Dimension
 }
 
 /// A dimension whose value is not the same in all set-ups.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Difference {
     pub name: String,
     /// The value in each set-up. A value is None if the set-up does not have this dimension.

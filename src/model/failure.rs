@@ -1,5 +1,6 @@
 //! Why a request, a check or a cell failed.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::error::Error;
 use std::fmt;
@@ -8,7 +9,9 @@ use std::iter::successors;
 /// The prefix of the error message when a connection fails because of a limit on the client machine.
 pub const OWN_LIMIT: &str = "the client has reached its own limit";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureKind {
     Connect,
@@ -37,7 +40,7 @@ pub enum FailureKind {
     Late,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub kind: FailureKind,
     pub http_status: Option<u16>,
@@ -64,7 +67,7 @@ impl Failure {
 }
 
 /// The number of requests that failed outside the measurement, and the most recent error.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedTries {
     pub count: u64,
     pub error: Option<Failure>,

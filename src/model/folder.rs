@@ -17,6 +17,7 @@ use super::stability::SpeedChecks;
 use super::tuning::TuningLog;
 use super::workload::WorkloadFacts;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -146,7 +147,7 @@ pub struct CellFile {
     pub records: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CellStatus {
     Ok,

@@ -17,7 +17,8 @@ use super::server::HttpVersion;
 use super::span::Span;
 use super::work::{ApiName, Cache, Class, Filler, Generation, Prompts, Work};
 use super::workload::prompts_fingerprint;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 /// The current value of a cell's `revision`. It increases when a saved field changes its meaning within
@@ -88,11 +89,7 @@ pub fn record(line: &[u8], cell: &Cell) -> serde_json::Result<Record> {
 /// Implements serde for each type through its saved form.
 macro_rules! saved_as {
     ($($name:ty => $saved:ty),*) => {$(
-        impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                <$saved>::from(self.clone()).serialize(serializer)
-            }
-        }
+        written_as!($name => $saved, |value| value.clone().into());
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -104,7 +101,7 @@ macro_rules! saved_as {
 
 saved_as!(Cell => SavedCell, Load => SavedLoad, Work => SavedWork);
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct SavedCell {
     labels: Labels,
@@ -139,7 +136,7 @@ impl From<SavedCell> for Cell {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct SavedLoad {
     concurrency: Option<u32>,
@@ -197,7 +194,7 @@ impl From<SavedLoad> for Load {
 }
 
 /// A number, or a range as text.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 enum SavedTurns {
     Fixed(u32),
@@ -219,7 +216,7 @@ impl From<SavedTurns> for Turns {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct SavedWork {
     model: Option<String>,

@@ -1,6 +1,7 @@
 //! GPUs and their readings, from any source. Each reading can be missing independently of the others.
 
 use super::record::is_default;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const GB: f64 = 1e9;
@@ -45,7 +46,7 @@ impl Inventory {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Device {
     pub index: u32,
@@ -77,7 +78,7 @@ pub struct Device {
 }
 
 /// A GPU's error counters. A counter is None if the GPU or the exporter does not report it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Errors {
     /// The uncorrectable ECC errors since the driver was loaded.

@@ -1,6 +1,7 @@
 //! The synthetic images of each request.
 
 use super::text::counted;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -23,7 +24,7 @@ pub struct Size {
 }
 
 /// What each image adds to a request on an otherwise idle server.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ImageCost {
     /// The input tokens that each image adds. None if the server reports no token counts.
     pub input_tokens: Option<f64>,

@@ -3,6 +3,7 @@
 use super::record::is_default;
 use super::server::Ranks;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ pub const PORT: &str = "{{port}}";
 /// The environment variable that selects a process's GPUs.
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Launch {
     pub command: Vec<String>,
@@ -63,7 +64,7 @@ impl Launch {
 }
 
 /// What is saved about a server that inferload started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Started {
     /// The launch settings, without secrets and with the port placeholder still in place.

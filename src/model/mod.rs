@@ -1,14 +1,33 @@
 //! Everything that is saved, as plain types. This module imports only `stats`, so that the code that reads
 //! results does not depend on the code that measures.
 
+/// Implements `Serialize` and `JsonSchema` for a type that is written as a value of another type.
+macro_rules! written_as {
+    ($name:ty => $written:ty, $convert:expr) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let convert: fn(&Self) -> $written = $convert;
+                convert(self).serialize(serializer)
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                <$written>::json_schema(generator)
+            }
+        }
+    };
+}
+pub(crate) use written_as;
+
 /// Implements serde for a type through its `Display` and `FromStr`.
 macro_rules! saved_as_text {
     ($($name:ty),*) => {$(
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
+        written_as!($name => String, Self::to_string);
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -6,9 +6,10 @@ use crate::stats::policy::{
     BACKGROUND_EVERY, BRIEF_SHARE, CORRUPT_SHARE, LONGEST_PROBE, MIN_PROBING_SECONDS,
     SHORTEST_PROBE, THOROUGH_PROBES, VERDICT_PATIENCE_SECONDS,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OutputVerdict {
     Ok,
@@ -19,7 +20,7 @@ pub enum OutputVerdict {
 
 /// How many probes a check sends. Corruption increases with the load, so a correct level implies that the
 /// lower levels are correct. Only the highest correct level needs the full sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Depth {
     #[default]
@@ -27,7 +28,7 @@ pub enum Depth {
     Thorough,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct OutputCheck {
     pub verdict: OutputVerdict,
@@ -62,7 +63,7 @@ impl OutputCheck {
 }
 
 /// Excerpts of a corrupt reply and its reference, around the point where they diverge.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BadReply {
     pub damage: Damage,
     pub language: Language,
@@ -74,7 +75,9 @@ pub struct BadReply {
 }
 
 /// How a reply is corrupt. A later variant says more about the cause, so it is preferred as the example.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Damage {
     EndsEarly,
@@ -85,7 +88,7 @@ pub enum Damage {
     OtherRequest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Language {
     English,

@@ -1,9 +1,10 @@
 //! What a server reports about itself, and the HTTP version that is used to reach it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a server reports about itself: its kind, version, models and limits.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Identity {
     /// The server's URL, without credentials.
@@ -31,7 +32,7 @@ pub struct Identity {
 }
 
 /// How a server is distributed over GPUs. Engines report many sizes per GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ranks {
     pub gpus: u64,
     /// The number of data-parallel groups of GPUs. Each group has its own scheduler and KV cache.
@@ -54,7 +55,7 @@ impl Identity {
 
 /// A kind of server, with the names that reports need for it. The names are saved with the kind, so that
 /// inferload can read a folder without knowing every kind.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "SavedKind")]
 pub struct Kind {
     #[serde(rename = "kind")]
@@ -66,7 +67,7 @@ pub struct Kind {
 }
 
 /// A server kind's names for the settings that inferload's advice mentions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct SettingNames<T> {
     /// The setting that limits the number of running requests.
     #[serde(rename = "slots_setting")]
@@ -84,7 +85,7 @@ pub struct SettingNames<T> {
     pub drafts_by_batch: T,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct SavedKind {
     kind: String,
@@ -184,7 +185,9 @@ impl From<SavedKind> for Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema,
+)]
 pub enum HttpVersion {
     #[default]
     #[value(name = "1.1", alias = "1")]

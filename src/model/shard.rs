@@ -4,10 +4,11 @@ use super::cell::fingerprint;
 use super::load::Load;
 use super::span::Span;
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Shard {
     pub index: u32,
     pub count: u32,

@@ -1,9 +1,10 @@
 //! How a server's speed varies over time.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The periods in which a server generated no tokens for any stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Pauses {
     pub count: u64,
@@ -14,7 +15,7 @@ pub struct Pauses {
 }
 
 /// What the speed checks around a cell found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SpeedChecks {
     /// Each speed that the server has had, in order, as a multiple of the first speed.

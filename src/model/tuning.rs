@@ -3,6 +3,7 @@
 use super::cell::Labels;
 use super::goals::Objective;
 use super::record::is_default;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -35,7 +36,7 @@ pub struct TuningLog {
 }
 
 /// One start of the server.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Start {
     pub stage: Stage,
@@ -47,7 +48,7 @@ pub struct Start {
     pub duration_s: f64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     #[default]
@@ -57,7 +58,7 @@ pub enum Stage {
 }
 
 /// A value for a flag or for an environment variable.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub name: String,
     pub value: String,

@@ -6,6 +6,7 @@ use super::counted::Counted;
 use super::images::Images;
 use super::length::{Length, Portion};
 use super::load::{Load, Pacing};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -77,7 +78,7 @@ pub enum Prompts {
 }
 
 /// One kind of job in a mix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Class {
     pub name: String,
     pub weight: f64,
@@ -118,7 +119,9 @@ pub struct Generation {
     pub thinking: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Cache {
     /// No request hits the cache
@@ -131,7 +134,7 @@ pub enum Cache {
 }
 
 /// The name of an API, as a value of `--api`. Only the code that measures needs more than the name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ApiName(pub String);
 
 impl ApiName {

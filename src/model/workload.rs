@@ -4,6 +4,7 @@ use super::cell::fingerprint;
 use super::images::ImageCost;
 use super::work::Work;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ const UNKNOWN_TEMPLATE_TOKENS: u32 = 96;
 const TAG_TOKENS: u32 = 8;
 
 /// What is saved about a cell's workload.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct WorkloadFacts {
     /// See [`prompts_fingerprint`].
@@ -92,7 +93,7 @@ impl WorkloadFacts {
 }
 
 /// How requests are prevented from sharing a cached prefix.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CacheControl {
     CacheSalt,
@@ -105,7 +106,7 @@ pub enum CacheControl {
 }
 
 /// How the tokens of prompts were counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LengthMethod {
     Tokenizer,

@@ -9,6 +9,7 @@ mod mix;
 pub mod server_command;
 pub mod settings;
 pub mod shard;
+pub mod shipped;
 pub mod slo;
 pub mod sources;
 pub mod target;

@@ -10,6 +10,7 @@ pub mod html;
 pub mod markdown;
 mod name;
 mod requests;
+pub mod schema;
 mod sheet;
 pub mod summary;
 pub mod table;

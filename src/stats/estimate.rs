@@ -5,10 +5,11 @@
 
 use super::policy::{CONFIDENCE, ERROR_SHARE_OF_A_LOOK, MIN_BLOCKS};
 use distrs::{Normal, StudentsT};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A value with its 95% interval.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Estimate {
     pub value: f64,
     /// The low end of the interval. Both ends are None if there were too few units.

@@ -5,6 +5,7 @@ pub mod cache;
 pub mod clock;
 pub mod nvml;
 pub mod process;
+pub mod round_trip;
 pub mod timer;
 pub mod timestamp;
 

@@ -4,7 +4,7 @@
 use super::endpoint::Endpoint;
 use super::payload::Payload;
 use super::sink::{Fault, Sink};
-use super::socket::WriteMark;
+use super::socket::{Wire, WriteMark};
 use super::uploads::Uploads;
 use super::{http1, http2};
 use crate::model::account::PoolAccount;
@@ -70,10 +70,10 @@ enum Body {
 }
 
 impl Body {
-    fn upload_wait(&self) -> Nanos {
+    fn wire(&self) -> &Wire {
         match self {
-            Self::One(connection, _) => connection.wire.upload_wait(),
-            Self::Two(connection, _) => connection.wire.upload_wait(),
+            Self::One(connection, _) => &connection.wire,
+            Self::Two(connection, _) => &connection.wire,
         }
     }
 }
@@ -258,7 +258,8 @@ impl Pool {
                     if history == History::Used {
                         self.note_connection_reused();
                     }
-                    attempt.upload_wait = body.upload_wait();
+                    attempt.upload_wait = body.wire().upload_wait();
+                    self.account.borrow_mut().note_round_trip(body.wire().round_trip_us());
                     let status = head.status;
                     if !status.is_success() {
                         attempt.rejection = Some(Box::new(head));

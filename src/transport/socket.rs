@@ -2,7 +2,7 @@
 
 use super::uploads::{Progress, Uploads};
 use crate::model::time::Nanos;
-use crate::sys::{clock, timestamp};
+use crate::sys::{clock, round_trip, timestamp};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
@@ -81,6 +81,10 @@ impl Wire {
 
     pub fn upload_wait(&self) -> Nanos {
         self.upload_wait.get()
+    }
+
+    pub fn round_trip_us(&self) -> Option<u64> {
+        round_trip::shortest_us(self.stream.as_fd())
     }
 
     fn poll_turn_to_write(&self, cx: &mut Context) -> Poll<()> {

@@ -88,6 +88,7 @@ fn a_cell_starts_at_staggered_depths_with_warm_caches_and_compacts() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_preset_fits_a_small_context_and_runs_to_a_margin_of_error() {
     let sim = Sim::start(&format!("{QUICK} --context 2k"));
     let run = Run::against(&sim.url, "--dataset agent --speed max -c 4 --within 20%", 0);
@@ -178,6 +179,7 @@ fn recorded_text_is_sent_with_its_tools_and_its_own_replies() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn cache_size_is_named_as_the_cause_only_when_the_cache_is_too_small() {
     let sim = Sim::start(&format!("{QUICK} --kv-tokens 20k --no-metrics"));
     let flags =

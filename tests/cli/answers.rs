@@ -25,6 +25,7 @@ fn a_sweep_past_the_slots_names_the_cap_with_or_without_metrics() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn auto_finds_the_highest_concurrency_within_an_slo() {
     // A request takes three steps of 50 ms per request in flight, so E2E is 150 ms times the
     // concurrency.

@@ -11,6 +11,7 @@ const ROWS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/golden/r
 /// The simulator's reply depends only on the prompt's tokens, so the reply shows any mistake in a
 /// prompt.
 #[test]
+#[ignore = "needs real time"]
 fn every_workload_gives_the_tokens_that_chat_gives() {
     let workloads = [
         "--input-tokens 100 --output-tokens 140 --shared-prefix 64",

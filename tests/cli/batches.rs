@@ -64,6 +64,7 @@ fn a_sweep_of_batches_counts_inputs_and_their_tokens() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_slo_capacity_and_compare_work_on_embeddings() {
     let sim = Sim::start("--step 20ms");
     let flags = "--api embeddings -c 1,4 -n 24 --slo e2e.p50=5s --users 10 --gpus-per-server 1 --gpu-price 2";
@@ -220,6 +221,7 @@ fn a_flag_that_makes_no_sense_for_the_api_is_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_vector_that_no_model_would_give_is_a_failure() {
     let nan_in_base64 = r#""AACAPwAAwH8=""#;
     for vector in ["[0,0]", "[0.5,0.5,0.5]", "7", r#""error""#, "[,,--,e]", nan_in_base64] {

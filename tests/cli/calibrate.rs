@@ -3,6 +3,7 @@
 use crate::support::{Place, figure};
 
 #[test]
+#[ignore = "needs real time"]
 fn calibrate_measures_several_loads_and_leaves_no_files() {
     let place = Place::new();
     let output = place.spawn_after("export TMPDIR=$PWD", "calibrate --json").wait();

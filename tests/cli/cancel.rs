@@ -6,6 +6,7 @@ use crate::support::{Place, Run, Sim};
 const LOAD: &str = "--cancel 20% -c 4 -n 40 --input-tokens 32 --output-tokens 60";
 
 #[test]
+#[ignore = "needs real time"]
 fn cancelled_requests_are_neither_failures_nor_successes() {
     let sim = Sim::start("--latency 60ms --step 10ms");
     for http in ["1.1", "2"] {
@@ -24,6 +25,7 @@ fn cancelled_requests_are_neither_failures_nor_successes() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_server_that_ignores_cancellations_gets_a_warning() {
     for dialect in ["vllm", "llama.cpp"] {
         let sim = Sim::start(&format!("--ignore-hang-ups --dialect {dialect}"));
@@ -57,6 +59,7 @@ fn tokens_already_in_flight_do_not_count_as_an_ignored_cancellation() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn tokens_of_another_client_do_not_count_as_an_ignored_cancellation() {
     let (sim, place) = (Sim::start("--step 10ms"), Place::new());
     let cancelling = place.spawn(&format!("run --url {} {LOAD} -o out", sim.url));

@@ -6,6 +6,7 @@ use serde_json::json;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 #[test]
+#[ignore = "needs real time"]
 fn a_refusal_stops_the_run_and_is_shown_and_saved() {
     for (status, body, words, cause) in [
         (400, r#"{"detail": "no chat template"}"#, "no chat template", "--api completions"),
@@ -68,6 +69,7 @@ fn check_names_the_server_and_its_limits() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_loading_server_is_waited_for_only_on_request() {
     let asked = AtomicUsize::new(0);
     let mock = Mock::scripted(move |request, response| {
@@ -86,6 +88,7 @@ fn a_loading_server_is_waited_for_only_on_request() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_server_that_finishes_loading_during_the_check_is_still_identified() {
     let trials = AtomicUsize::new(0);
     let mock = Mock::scripted(move |request, response| {

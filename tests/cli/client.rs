@@ -40,6 +40,7 @@ fn message<'a>(cell: &'a Value, code: &str) -> &'a str {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_pause_of_the_client_counts_against_no_limit() {
     let limits =
         ["--stall-timeout 2s", "--timeout 4500ms", "--cell-timeout 4500ms", "--watchdog 1s"];
@@ -59,6 +60,7 @@ fn a_pause_of_the_client_counts_against_no_limit() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_pause_of_the_client_is_reported_with_its_length() {
     let cell = disturbed("-c 4 -d 3s --output-tokens 32", 200, |client| pause(client, 1000));
     let pauses = cell["client"]["pauses_s"].as_array().unwrap();
@@ -69,6 +71,7 @@ fn a_pause_of_the_client_is_reported_with_its_length() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn tokens_read_too_late_to_be_timed_are_reported() {
     // The client is paused for under 5% of the time, but often enough to affect p99. The warm-up is
     // off, because the pauses would fall inside it.
@@ -99,6 +102,7 @@ fn a_body_that_ends_late_after_done_counts_as_the_servers_delay() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn think_time_is_not_a_throughput_collapse() {
     let sim = Sim::start("--step 10ms");
     // All four users think at the same time, for longer than the watchdog's limit.

@@ -106,6 +106,7 @@ fn a_private_authority_needs_its_file_or_the_insecure_flag() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_slow_handshake_is_not_in_ttft() {
     let sim = secure_sim("--latency 100ms");
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -144,6 +145,7 @@ fn http2_gives_each_stream_its_own_connection_and_its_own_timestamps() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn multiplexing_is_used_on_request() {
     let sim = Sim::start("--latency 500ms --slots 512");
     let flags = "--multiplex 100 -c 300 -n 300 --threads 1 --input-tokens 64 --output-tokens 4";

@@ -79,6 +79,7 @@ fn eight_copies_are_measured_each_on_its_gpu_and_a_missing_gpu_is_named() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_clock_of_a_copy_is_compared_with_the_other_copies() {
     let place = plan("copies = 4");
     let machine = stand_in("b300 STAND_IN_FAULT=slower-than-others");

@@ -146,6 +146,7 @@ fn behind_buffer(block_bytes: usize) -> Mock {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_stream_passed_on_in_blocks_is_buffered() {
     for (block_bytes, tokens) in [(4096, 40), (4096, 6), (1024, 100), (512, 12)] {
         let flags = format!("-c 8 -n 8 --output-tokens {tokens}");

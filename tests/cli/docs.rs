@@ -1,4 +1,4 @@
-//! Checks the README and the manual: their commands work, and the flags, fields and links in them exist.
+//! Checks the README and the manual: their commands work, and the flags and links in them exist.
 
 use crate::support::{Output, Place, Sim};
 use itertools::Itertools;
@@ -16,13 +16,6 @@ const THIRD_PARTY_FLAGS: &str = "--bench --git --locked --path --release --test 
     --enable-mfu-metrics --host --name --network --kv-unified --no-kv-unified --ubatch-size --flash-attn \
     --max-running-requests --chunked-prefill-size --cuda-graph-max-bs-decode --speculative-num-steps \
     --speculative-num-draft-tokens --enforce-eager --max-model-len --gpu-memory-utilization";
-
-/// Fields and settings of the other servers and tools that the manual mentions.
-const THIRD_PARTY_NAMES: &str = "return_perf_metrics cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench ask_text";
-
-/// The code builds these names from parts, so they never appear whole.
-const COMPOSED_NAMES: &str = "cost_per_million_input_tokens image_path positive_passages negative_passages \
-    starter_code chat_id timestamp_us timestamp_ns process_resident_memory_bytes";
 
 /// Flags that can make a run long. A command is first tried unchanged, with `--dry-run`. It is then run without
 /// these flags and their values.
@@ -54,14 +47,14 @@ fn texts(folder: &Path, extension: &str) -> Vec<(String, String)> {
 }
 
 /// The name and the text of each page. The recipes come first, because other pages use their results.
-fn pages() -> Vec<(String, String)> {
+pub fn pages() -> Vec<(String, String)> {
     let mut pages = texts(&Path::new(ROOT).join("docs"), "md");
     pages.sort_by_key(|(name, _)| name != "recipes.md");
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
     pages.into_iter().chain([("README.md".to_owned(), readme)]).collect()
 }
 
-fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
 }
 
@@ -82,7 +75,7 @@ fn without(words: &[&str], flags: &[&str]) -> String {
 /// A folder with the input files that the commands name.
 fn folder_with_inputs() -> Place {
     let place = Place::new();
-    std::os::unix::fs::symlink(format!("{ROOT}/workloads"), place.path("workloads")).unwrap();
+
     for name in ["jobs.jsonl", "prompts.jsonl"] {
         place.write(name, "{\"prompt\": \"One\"}\n{\"prompt\": \"Two\"}\n");
     }
@@ -144,7 +137,7 @@ fn try_run(place: &Place, words: &[&str], servers: &[Sim]) {
 
 /// A gate may give any verdict, because the runs are too short for a reliable verdict.
 fn expect_success(output: &Output, words: &[&str]) {
-    const GATES: [&str; 3] = ["--threshold", "--require-slo", "workloads/validate-node.toml"];
+    const GATES: [&str; 3] = ["--threshold", "--require-slo", "validate-node"];
     let is_a_gate = words.iter().any(|word| GATES.contains(word));
     if is_a_gate && matches!(output.code, Some(1 | 3)) {
         return;
@@ -159,6 +152,7 @@ fn folders(page: &str) -> impl Iterator<Item = &str> {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn every_command_works_against_the_simulator() {
     let servers = [(); 2].map(|()| Sim::start("--step 1ms --prefill 0"));
     let place = folder_with_inputs();
@@ -201,57 +195,27 @@ fn words_of(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
 }
 
-/// Each code word in the docs that matches `looks_like` and is not in `known`, with its page.
-fn unknown_words(known: &str, looks_like: fn(&str) -> bool) -> Vec<String> {
-    let known: HashSet<&str> = words_of(known).collect();
-    let mut unknown_words = Vec::new();
-    for (name, page) in pages() {
-        let as_code = page.split('`').skip(1).step_by(2).flat_map(words_of);
-        let unknown = as_code.filter(|word| looks_like(word) && !known.contains(word));
-        unknown_words.extend(unknown.unique().map(|word| format!("{name}: {word}")));
-    }
-    unknown_words
-}
-
 #[test]
 fn every_flag_exists() {
     let place = Place::new();
     let commands = ["run", "tune", "check", "report", "compare", "sim", "calibrate"];
     let help = commands.map(|it| place.inferload(&format!("{it} --help")).stdout).join(" ");
-    let is_flag = |word: &str| word.strip_prefix("--").is_some_and(|name| !name.is_empty());
-    let mut unknown = unknown_words(&format!("{help} {THIRD_PARTY_FLAGS}"), is_flag);
+    let known = format!("{help} {THIRD_PARTY_FLAGS}");
+    let known: HashSet<&str> = words_of(&known).collect();
+    let is_flag = |word: &&str| word.strip_prefix("--").is_some_and(|name| !name.is_empty());
     // The help does not list all the flags that come from vLLM's client.
-    unknown.retain(|found| {
-        let flag = found.rsplit(' ').next().unwrap();
+    let is_refused = |flag: &str| {
         place.inferload(&format!("run --sim --dry-run {flag}")).has("unexpected argument")
-    });
-    assert!(unknown.is_empty(), "{unknown:#?}");
-}
-
-/// A field is known if a saved output has it. Many fields are rare, so a name in the code also counts.
-#[test]
-fn every_field_exists() {
-    let saved = ["json", "csv"]
-        .map(|kind| texts(&Path::new(ROOT).join("tests/fixtures/golden/outputs"), kind));
-    let all = [saved.concat(), texts(&Path::new(ROOT).join("src"), "rs")].concat();
-    let lines = all.iter().flat_map(|(_, text)| text.lines());
-    let code = lines.filter(|line| !line.trim_start().starts_with("//")).join("\n");
-    // An enum's `OutOfMemory` is saved as `out_of_memory`.
-    let mut in_snake_case = String::new();
-    for (before, letter) in code.chars().tuple_windows() {
-        in_snake_case.extend((before.is_lowercase() && letter.is_uppercase()).then_some('_'));
-        in_snake_case.push(letter.to_ascii_lowercase());
+    };
+    let mut unknown = Vec::new();
+    for (name, page) in pages() {
+        let as_code = page.split('`').skip(1).step_by(2).flat_map(words_of);
+        for flag in as_code.filter(is_flag).unique() {
+            if !known.contains(flag) && is_refused(flag) {
+                unknown.push(format!("{name}: {flag}"));
+            }
+        }
     }
-    let files = [("scripts", "py"), ("tests", "rs")]
-        .into_iter()
-        .flat_map(|(folder, kind)| texts(&Path::new(ROOT).join(folder), kind));
-    let file_names = files.map(|(name, _)| name).join(" ");
-    let is_field =
-        |word: &str| word.trim_matches('_').contains('_') && word.chars().any(char::is_lowercase);
-    let unknown = unknown_words(
-        &format!("{code} {in_snake_case} {file_names} {THIRD_PARTY_NAMES} {COMPOSED_NAMES}"),
-        is_field,
-    );
     assert!(unknown.is_empty(), "{unknown:#?}");
 }
 

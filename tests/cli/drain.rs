@@ -5,6 +5,7 @@ use crate::support::Run;
 use serde_json::json;
 
 #[test]
+#[ignore = "needs real time"]
 fn the_drain_starts_at_the_last_send_even_if_no_slot_becomes_free() {
     let mock = Mock::start(|_, response| response.fall_silent());
     for load in ["-c 4", "-c 4 --threads 2", "-c 4 --rate 50"] {

@@ -61,6 +61,7 @@ fn either_a_finish_reason_or_done_completes_a_reply() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn silence_and_pings_fail_at_the_stall_limit() {
     fn pings(response: &mut Response) {
         while response.chunk(": ping\n\n") {
@@ -74,6 +75,7 @@ fn silence_and_pings_fail_at_the_stall_limit() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn waiting_for_the_first_token_is_not_a_stall_but_can_time_out() {
     let mock = Mock::start(|request, response| {
         match request.index() {

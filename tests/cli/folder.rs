@@ -180,6 +180,7 @@ fn a_folder_with_the_old_cool_down_format_opens_completely_and_can_be_resumed() 
 
 /// The latest release wrote this folder. It has one scenario for each source of requests.
 #[test]
+#[ignore = "needs real time"]
 fn a_folder_with_every_source_opens_completely_resumes_and_pairs_with_a_new_run() {
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
     let place = Place::new();

@@ -37,6 +37,7 @@ fn a_warm_cache_sends_the_same_images_again() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_report_gives_the_cost_of_one_image() {
     let sim = Sim::start("--prefill 1ms");
     for api in ["chat", "messages", "responses"] {

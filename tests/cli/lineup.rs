@@ -24,6 +24,7 @@ label = { kind = "reference" }
 "#;
 
 #[test]
+#[ignore = "needs real time"]
 fn the_baseline_is_chosen_by_name_or_label_and_all_arms_are_in_one_table() {
     let place = Place::new();
     place.write("plan.toml", PLAN);

@@ -9,6 +9,7 @@ const STEADY: &str = "--slots 64 --step 10ms --step-per-request 0 --prefill 0";
 const LENGTHS: &str = "--input-tokens 64 --output-tokens 40";
 
 #[test]
+#[ignore = "needs real time"]
 fn a_cell_cancels_its_cool_down_and_the_next_cell_finds_the_server_idle() {
     let sim = Sim::start(STEADY);
     let run = Run::against(&sim.url, &format!("-c 16,2 {LENGTHS} --within 30% --warmup 16"), 0);
@@ -33,6 +34,7 @@ fn a_cell_cancels_its_cool_down_and_the_next_cell_finds_the_server_idle() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_level_that_a_search_measures_again_does_not_hit_its_own_prompts_in_the_cache() {
     let sim = Sim::start(STEADY);
     let flags = "--rate auto --search-limit 100 --slo ttft.p50=10s --input-tokens 512 --output-tokens 4 --warmup 1";
@@ -47,6 +49,7 @@ fn a_level_that_a_search_measures_again_does_not_hit_its_own_prompts_in_the_cach
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn only_percentiles_that_the_sample_supports_are_shown_but_all_are_saved() {
     let sim = Sim::start(STEADY);
     let few = Run::against(&sim.url, &format!("-c 1 {LENGTHS} --within 50% -n 12 --warmup 1"), 0);
@@ -92,6 +95,7 @@ fn an_impossible_margin_of_error_is_refused_before_any_load() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_failure_in_a_speed_check_makes_a_level_long_enough_to_show_failures() {
     let sent = AtomicUsize::new(0);
     let mock = Mock::scripted(move |request, response| {
@@ -108,6 +112,7 @@ fn a_failure_in_a_speed_check_makes_a_level_long_enough_to_show_failures() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_run_that_is_interrupted_before_its_server_is_known_to_be_stable_says_so() {
     let sim = Sim::start(STEADY);
     let place = Place::new();

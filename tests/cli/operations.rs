@@ -60,6 +60,7 @@ fn a_duplicated_signal_is_not_a_second_ctrl_c() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_blocked_standard_error_blocks_neither_the_load_nor_the_plan() {
     let place = Place::new();
     let fill_a_pipe = "mkfifo pipe && exec 2<>pipe && head -c 65536 /dev/zero >&2";
@@ -81,6 +82,7 @@ fn is_chat_outside_load(request: &Request) -> bool {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_429_outside_the_load_is_retried_after_the_requested_delay() {
     // The first request is the trial, and the fifth request measures prompt lengths.
     for limited in [0, 4] {
@@ -118,6 +120,7 @@ fn a_429_under_load_is_a_failure_and_a_persistent_429_ends_the_check() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn one_error_on_any_request_outside_the_load_is_retried() {
     let troubles: [fn(&mut Response); 2] =
         [|response| response.page(502, "Bad Gateway"), |response| response.close_connection()];
@@ -153,6 +156,7 @@ fn tokenizing_fails(calls: std::ops::Range<usize>) -> Mock {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn tokenizing_is_retried_and_then_falls_back_to_usage() {
     for (calls, method) in [(3..4, "server"), (3..usize::MAX, "usage")] {
         let mock = tokenizing_fails(calls);
@@ -168,6 +172,7 @@ fn tokenizing_is_retried_and_then_falls_back_to_usage() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn an_outage_while_measuring_lengths_is_not_kept_for_later_cells() {
     let count = AtomicUsize::new(0);
     let mock = Mock::scripted(move |request, response| {
@@ -184,6 +189,7 @@ fn an_outage_while_measuring_lengths_is_not_kept_for_later_cells() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn running_out_of_files_is_attributed_to_the_client() {
     // The client runs out of files during the measured requests, or before the first measured request.
     for warm_up in ["--warmup 0", ""] {

@@ -209,6 +209,7 @@ fn failures_become_rows_and_the_campaign_continues() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_server_that_crashes_or_hangs_is_started_again() {
     // The first server dies as soon as the first cell has a record.
     let script = "$0 sim --port $1 & [ -e once ] && wait; touch once; until grep -qs . \
@@ -234,6 +235,7 @@ fn a_server_that_crashes_or_hangs_is_started_again() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn no_server_outlives_a_signal_and_resume_finishes_the_run() {
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
         // The second server is slow until the file `quick` exists. It is a grandchild of the

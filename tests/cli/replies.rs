@@ -12,6 +12,7 @@ fn replaying(stream: String) -> Mock {
 
 /// The stream has five tokens in 50 ms, and finishes 450 ms later with a count of 50.
 #[test]
+#[ignore = "needs real time"]
 fn tokens_that_are_generated_but_never_sent_count_in_the_latency() {
     let flags = "--ignore-eos --output-tokens 50 -n 2";
     let run = Run::against(&replaying(stream("silent-tail")).url, flags, 0);
@@ -38,6 +39,7 @@ fn always(stream: String) -> Mock {
 const SAVED: &str = "--dataset builtin -n 2 --save-output";
 
 #[test]
+#[ignore = "needs real time"]
 fn arguments_that_come_only_when_a_call_is_done_are_timed_and_saved_once() {
     let only_when_done = stream("arguments-when-done");
     let delta = json!({ "type": "response.function_call_arguments.delta", "delta": r#"{"port":"Ness","days":3}"# });

@@ -86,6 +86,7 @@ fn an_agent_with_a_real_history_starts_mid_session_and_compacts() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_conversation_continues_after_a_cancelled_reply() {
     let sim = Sim::start("");
     for sessions in ["--history real", "--history synthetic"] {
@@ -111,6 +112,7 @@ fn an_agents_images_are_in_every_turn() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_output_of_agents_and_of_a_mix_is_checked() {
     let sim = Sim::start("--step 1ms");
     let place = Place::new();

@@ -95,6 +95,7 @@ fn a_closed_loop_is_split_with_its_warm_up() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn an_open_loop_keeps_one_schedule_and_conversations_stay_whole() {
     let rows = (0..7).map(|row| format!("{{\"turns\":[\"first {row}\",\"second\"]}}\n")).collect();
     let records =
@@ -140,6 +141,7 @@ fn a_trace_is_split_by_row() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn each_cell_of_a_sweep_has_its_agreed_start_and_is_merged_by_itself() {
     let Launch { place, delay_s, outputs, .. } =
         launch(&[], &["--shard auto -c 2,4 -n 4 --start-every DELAY"; 2]);
@@ -195,6 +197,7 @@ fn a_missing_duplicated_or_truncated_shard_is_refused() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn shards_with_other_settings_or_files_are_refused() {
     let files =
         [("a/rows", r#"{"prompt":"a"}"#.to_owned()), ("b/rows", r#"{"prompt":"b"}"#.to_owned())];

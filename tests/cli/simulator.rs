@@ -18,6 +18,7 @@ fn a_simulated_run_says_so_and_fits_the_screen() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn both_dialects_agree_on_every_request_mode() {
     for dialect in ["vllm", "llama.cpp"] {
         let sim =

@@ -50,8 +50,13 @@ impl Place {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
+    /// Reads a JSON file. Every `results.json` that a test reads must also match its schema.
     pub fn json(&self, name: &str) -> Value {
-        serde_json::from_str(&self.read(name)).unwrap()
+        let value = serde_json::from_str(&self.read(name)).unwrap();
+        if name.ends_with("results.json") {
+            crate::schema::assert_valid_results(&value);
+        }
+        value
     }
 
     /// Starts the binary after a shell command such as `ulimit -n 256`.

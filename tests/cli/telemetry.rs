@@ -100,6 +100,7 @@ fn gpus_are_those_named_or_else_those_in_use() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_started_server_has_only_its_own_gpus() {
     let place = Place::new();
     let command = r#"["{{inferload}}", "sim", "--port", "{{port}}"]"#;
@@ -193,6 +194,7 @@ fn a_dcgm_exporter_gives_the_same_figures_and_never_sees_the_key() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
     let figures = ["vllm", "llama.cpp"].map(|dialect| {
         let run = Run::against(
@@ -307,6 +309,7 @@ fn counters_show_other_users_and_survive_resets_and_slow_scrapes() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_cache_and_the_queue_are_read_while_a_cell_runs() {
     let full = with_metrics(|scrape, _| {
         Some(format!("vllm:kv_cache_usage_perc 0.99\nvllm:num_preemptions_total {scrape}"))

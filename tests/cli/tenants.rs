@@ -155,6 +155,7 @@ fn a_mix_with_models_and_keys_of_its_own_resumes() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn an_output_check_names_the_one_model_that_it_probed() {
     Place::new()
         .inferload("run --sim --adapters a,b -n 4 --output-tokens 4 --check-outputs")

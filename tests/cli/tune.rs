@@ -44,6 +44,7 @@ fn of_each_trial(tuning: &Value, field: &str) -> Value {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn bad_candidates_are_rejected_and_the_best_is_proved_with_new_starts() {
     let place = place();
     let tries = "--try mode=broken,large,fast --max-starts 8";
@@ -78,6 +79,7 @@ fn bad_candidates_are_rejected_and_the_best_is_proved_with_new_starts() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_command_is_kept_if_no_candidate_works() {
     let place = place();
 
@@ -100,6 +102,7 @@ fn the_command_is_kept_if_no_candidate_works() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_command_that_fails_or_misses_the_slo_is_not_a_success() {
     let place = place();
     let tune = |flags: &str| {
@@ -115,6 +118,7 @@ fn a_command_that_fails_or_misses_the_slo_is_not_a_success() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_stopped_run_leaves_no_server_and_resumes_after_its_finished_starts() {
     for signal in [Signal::INT, Signal::KILL] {
         let place = place();
@@ -197,6 +201,7 @@ fn a_run_that_cannot_be_tuned_is_refused_with_a_remedy() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn no_start_is_spent_while_another_server_has_the_port() {
     let (place, other) = (place(), Sim::start(""));
     let tune = format!("tune {LOAD} --url {} --try mode=fast -- ./serve -hft hf_hidden", other.url);

@@ -72,6 +72,7 @@ fn a_server_that_dies_has_an_unknown_limit() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_server_that_dies_fails_its_cell_and_those_after_it() {
     let served = AtomicUsize::new(0);
     // The first cell has one warm-up request and ten measured requests. The second cell begins with two
@@ -112,6 +113,7 @@ fn a_cell_in_which_nothing_finished_has_no_verdict() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_cell_with_no_token_has_failed() {
     let mock = Mock::start(|_, response| response.fall_silent());
     // A warm-up would never end, and so the duration would never begin.

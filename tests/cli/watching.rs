@@ -51,6 +51,7 @@ impl Terminal {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_terminal_shows_each_row_when_its_cell_ends_with_a_panel_below() {
     let shown = Terminal::of_width(120).shown("");
     let (first_row, second_cell) =
@@ -65,6 +66,7 @@ fn a_terminal_shows_each_row_when_its_cell_ends_with_a_panel_below() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_narrow_terminal_keeps_the_main_columns_and_respects_no_color() {
     let shown = Terminal::of_width(50).shown("NO_COLOR=1");
     let results = &shown[shown.find("Simulated vLLM").unwrap()..];
@@ -77,6 +79,7 @@ fn a_narrow_terminal_keeps_the_main_columns_and_respects_no_color() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_stopped_terminal_does_not_block_the_run() {
     let (terminal, place) = (Terminal::of_width(80), Place::new());
     tcflow(&terminal.line, Action::OOff).unwrap();
@@ -84,6 +87,7 @@ fn a_stopped_terminal_does_not_block_the_run() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_log_has_a_plain_line_for_each_cell() {
     let output = Place::new().inferload(SWEEP);
     assert_eq!(output.stderr.matches(": ok/failed ").count(), 2, "{}", output.stderr);

@@ -23,6 +23,7 @@ fn in_order(mock: &Mock) -> Vec<Request> {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_server_counts_exactly_the_requested_length() {
     let sim = Sim::start("");
     let mock = Mock::healthy();

@@ -1,7 +1,9 @@
 //! Warnings about the client itself, and its connections.
 
 use crate::analysis::client::symptoms;
+use crate::analysis::network;
 use crate::model::failure::{Failure, OWN_LIMIT};
+use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::{ClientSymptom, Warning};
 
@@ -19,6 +21,13 @@ pub fn reduced_the_load(cell: &CellResult) -> bool {
 /// Warns that streams share timestamps. The client cannot see how far apart the bytes of one read arrived.
 pub fn stamps_shared(cell: &CellResult) -> Option<Warning> {
     (cell.client.stamps_shared && cell.peak_in_flight > Some(1)).then_some(Warning::StampsShared)
+}
+
+pub fn network_delay(cell: &CellResult) -> Option<Warning> {
+    let round_trip_ms = cell.client.round_trip_ms.filter(|&ms| network::matters(ms, cell))?;
+    let share = (round_trip_ms / network::first_wait_ms(cell)?).min(1.0);
+    let is_streamed = cell.figures.of(&TTFT).is_some();
+    Some(Warning::NetworkDelay { round_trip_ms, share, is_streamed })
 }
 
 pub fn own_limit(cell: &CellResult) -> Option<Warning> {

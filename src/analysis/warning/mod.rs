@@ -50,6 +50,7 @@ const RULES: &[Rule] = &[
     inside::gpus_idle,
     client::sent_again,
     client::stamps_shared,
+    client::network_delay,
     client::own_limit,
     replies::synthetic_speculation,
     fields_left_out,

@@ -1,6 +1,7 @@
 //! The ways in which two cells may not be comparable.
 
 use super::measured::{Answered, Measured};
+use crate::analysis::network;
 use crate::model::dimension::{Aspect, Difference, differences};
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::{Code, Warning};
@@ -57,6 +58,8 @@ pub enum Unfair {
     /// The cache hit rate in the baseline and in the other run.
     Cache([f64; 2]),
     Tokenizer,
+    /// The network's round trip in milliseconds, in the baseline and in the other run.
+    RoundTrip([f64; 2]),
     /// The names of the request settings that differ.
     Generation(Vec<&'static str>),
     Load(Vec<Difference>),
@@ -77,6 +80,7 @@ pub fn unfairness(first: &Measured, second: &Measured) -> Vec<Unfair> {
         other_output(first, second),
         other_cache(cells),
         other_tokenizer(first, second),
+        other_round_trip(cells),
         other_generation(cells),
         other_load(cells),
     ];
@@ -131,6 +135,12 @@ fn are_counted_alike(first: &Answered, second: &Answered) -> bool {
     }
     let counts = first.input_tokens.zip(second.input_tokens);
     counts.is_none_or(|(a, b)| a.abs_diff(b) <= a / COUNT_PARTS)
+}
+
+fn other_round_trip(cells: [&CellResult; 2]) -> Option<Unfair> {
+    let [first, second] = [cells[0].client.round_trip_ms?, cells[1].client.round_trip_ms?];
+    let matters = cells.iter().any(|cell| network::matters((first - second).abs(), cell));
+    matters.then_some(Unfair::RoundTrip([first, second]))
 }
 
 fn other_generation(cells: [&CellResult; 2]) -> Option<Unfair> {

@@ -3,7 +3,7 @@
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::Distribution;
-use serde::{Serialize, Serializer};
+
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
@@ -171,8 +171,4 @@ impl Hash for Metric {
     }
 }
 
-impl Serialize for Metric {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.key)
-    }
-}
+written_as!(Metric => &'static str, |metric| metric.key);

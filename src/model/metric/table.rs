@@ -52,6 +52,7 @@ pub static ALL: &[&Metric] = &[
     &STALLED_TIME,
     &IDEAL_CACHE_HITS,
     &INPUTS_RATE,
+    &ROUND_TRIP,
 ];
 
 const LATENCY: &[Statistic] = &[Statistic::Mean, Statistic::P50, Statistic::P95, Statistic::P99];
@@ -494,6 +495,16 @@ pub static STALLED_TIME: Metric = Metric {
     better: Lower,
     derivation: Cell(|cell| cell.time_spent?.stalled_ms),
     columns: Columns::One("stalled_time_avg"),
+    compared: None,
+};
+
+pub static ROUND_TRIP: Metric = Metric {
+    key: "round_trip_ms",
+    label: "round trip",
+    unit: Unit::Milliseconds,
+    better: Neither,
+    derivation: Cell(|cell| cell.client.round_trip_ms),
+    columns: Columns::One("round_trip_ms"),
     compared: None,
 };
 

@@ -1,6 +1,7 @@
 //! Why a cell was slow.
 
 use super::warning::SlotLimit;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// Each `share` is a share of a request's time. Each `*_setting` is the server's own name for that setting.
@@ -41,7 +42,7 @@ pub enum Bottleneck {
 }
 
 /// A bottleneck's name in `results.json`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     Client,

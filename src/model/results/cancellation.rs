@@ -1,8 +1,9 @@
 //! What happened to the requests that the client cancelled.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct Cancellation {
     /// The number of measured requests that were cancelled before their first token.
     pub before_first_token: u64,
@@ -14,7 +15,7 @@ pub struct Cancellation {
 }
 
 /// The source that shows whether the server stopped work on cancelled requests.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(tag = "source", rename_all = "snake_case")]
 pub enum Evidence {
     /// `tokens_left` is the number of tokens that the cancelled replies had not yet delivered. `tokens_made`

@@ -4,11 +4,12 @@
 use crate::model::cell::Labels;
 use crate::model::counted::{Counted, HasThroughput};
 use crate::stats::estimate::Estimate;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A curve's throughput at a given per-user speed. The interval includes both the error of the two
 /// neighbouring levels and the error of the interpolation between them.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct AtSpeed {
     pub per_user_tokens_per_s: f64,
     /// The share of requests that reach at least this speed, in percent.
@@ -20,7 +21,7 @@ pub struct AtSpeed {
 
 /// The hardware and the cost for a given number of users per server. A figure is None unless the user gave
 /// its inputs.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Sizing {
     pub users_per_server: u64,
     /// The throughput of one server with `users_per_server` users.
@@ -32,7 +33,7 @@ pub struct Sizing {
     pub cost_per_million_output_tokens: Option<f64>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Capacity {
     #[serde(flatten)]
     pub sizing: Sizing,
@@ -58,7 +59,7 @@ pub struct Capacity {
 }
 
 /// A configuration's rank among the configurations of the same model, on one workload.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Placing {
     pub model: Option<String>,
     pub configuration: String,

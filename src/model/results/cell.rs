@@ -35,10 +35,11 @@ use crate::model::shard::Shard;
 use crate::model::stability::{Pauses, SpeedChecks};
 use crate::model::workload::WorkloadFacts;
 use crate::stats::estimate::Mean;
+use schemars::JsonSchema;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct CellResult {
     pub id: String,
     pub started_at: Option<String>,
@@ -131,7 +132,7 @@ pub struct CellResult {
     pub id_in_source: Option<String>,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct Verdicts {
     #[serde(skip)]
     pub validity: Validity,
@@ -141,7 +142,7 @@ pub struct Verdicts {
 }
 
 /// A cell's performance relative to the matching cell of other configurations.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct Scaling {
     pub tp_scaling_efficiency: Option<f64>,
     /// The cell's throughput divided by the throughput of the matching cell that has the baseline label.
@@ -166,7 +167,7 @@ pub struct Jobs {
     pub reply_length_margin: f64,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct ServerReport {
     #[serde(flatten)]
     pub identity: Identity,

@@ -2,9 +2,10 @@
 
 use super::distribution::Distribution;
 use crate::model::server::HttpVersion;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct ClientReport {
     /// `kernel`, `process` or `mixed`.
     pub timestamp_source: Option<&'static str>,
@@ -40,6 +41,8 @@ pub struct ClientReport {
     /// The share of time that a worker slept for read batching, for the worker that slept most.
     #[serde(rename = "nap_share")]
     pub batching_share: Option<f64>,
+    /// The shortest TCP round trip between the client and the server.
+    pub round_trip_ms: Option<f64>,
     pub connections_opened: Option<u64>,
     pub connect_ms_mean: Option<f64>,
     pub connect_ms_max: Option<f64>,

@@ -11,9 +11,10 @@ use crate::model::counted::{Counted, HasThroughput};
 use crate::model::dimension::Difference;
 use crate::stats::estimate::{Estimate, Mean};
 use crate::stats::policy::NEARBY_LOAD_RATIO;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Curve {
     /// The ids of the curve's cells.
     pub cells: Vec<String>,
@@ -99,7 +100,7 @@ impl Curve {
 }
 
 /// One load of a curve, aggregated over its repeats.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Level {
     #[serde(flatten)]
     pub point: Point,
@@ -182,7 +183,7 @@ impl Level {
     }
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct SweetSpot {
     #[serde(flatten)]
     pub point: Point,
@@ -208,7 +209,7 @@ pub struct Bracket {
 }
 
 /// The combined rates of several servers that were measured at the same time.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Together {
     #[serde(flatten)]
     pub point: Point,

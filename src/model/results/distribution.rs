@@ -1,9 +1,10 @@
 //! Summaries of many values.
 
 use crate::stats::quantile;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Distribution {
     pub count: u64,
     pub mean: f64,
@@ -47,7 +48,7 @@ impl Distribution {
 }
 
 /// The mean and the maximum of a gauge over a period.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Gauge {
     pub mean: f64,
     pub max: f64,

@@ -2,6 +2,7 @@
 
 use super::distribution::{Gauge, ratio};
 use crate::model::sample::EngineReading;
+use schemars::JsonSchema;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ const MAX_OUTPUT_OVER_CLIENT: f64 = 1.02;
 /// A KV cache counts as full once this share of it has been in use.
 const FULL_KV_CACHE: f64 = 0.9;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct EngineReport {
     pub running: Option<Gauge>,
     pub waiting: Option<Gauge>,

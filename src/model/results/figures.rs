@@ -10,6 +10,7 @@ use crate::model::record::is_default;
 use crate::model::validity::Defect;
 use crate::stats::estimate::Risk;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -20,7 +21,7 @@ pub const TIME_TO_ANSWER_KEY: &str = "time_to_answer_ms";
 pub const TPOT_KEY: &str = "tpot_ms";
 pub const PER_USER_KEY: &str = "per_user_tokens_per_s";
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct Figures {
     pub requests: Counts,
     pub errors: Vec<ErrorGroup>,
@@ -85,7 +86,7 @@ impl Figures {
 }
 
 /// The tokens of the requests that succeeded.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct TokenTotals {
     #[serde(rename = "total_input_tokens")]
     pub input: u64,
@@ -99,7 +100,7 @@ pub struct TokenTotals {
 }
 
 /// Rates over the whole cell, from the first measured send to the end of the last measured request.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct Rates {
     pub duration_s: Option<f64>,
     pub sent_per_s: Option<f64>,
@@ -138,14 +139,14 @@ impl Rates {
 }
 
 /// Figures that are pooled over the events of all requests.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct StreamFigures {
     pub itl_ms: Option<Distribution>,
     pub step_ms: Option<Distribution>,
     pub tokens_per_step: Option<Distribution>,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct PhaseRates {
     pub prefill_tokens_per_s: Option<Distribution>,
     pub decode_tokens_per_s: Option<Distribution>,
@@ -158,7 +159,7 @@ pub struct PhaseRates {
 
 /// The figures of a subset of a cell's requests. A group shares the server with other requests, so it has no
 /// rates.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Group {
     pub requests: Counts,
     pub total_input_tokens: u64,
@@ -200,7 +201,7 @@ impl From<Figures> for Group {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Counts {
     pub ok: u64,
     pub failed: u64,
@@ -221,7 +222,7 @@ impl Counts {
 }
 
 /// The number of successful replies with each notable property.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct Replies {
     pub invalid: u64,
     /// The token limit ended the reply before its JSON or its required tool call was complete.
@@ -243,7 +244,7 @@ pub struct Replies {
     pub cache_hits: u64,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct ErrorGroup {
     pub count: u64,
     #[serde(flatten)]
@@ -251,7 +252,7 @@ pub struct ErrorGroup {
 }
 
 /// Rates over the steady window.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Steady {
     pub start_s: f64,
     pub duration_s: f64,

@@ -3,10 +3,11 @@
 use super::distribution::{Distribution, Gauge};
 use super::health::{GpuFault, Health};
 use crate::model::gpu::Device;
+use schemars::JsonSchema;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct GpuReport {
     pub source: String,
     pub driver: Option<String>,
@@ -40,7 +41,7 @@ pub struct GpuReport {
     pub faulty_others: Vec<(Device, Vec<GpuFault>)>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct DeviceReport {
     #[serde(flatten)]
     pub device: Device,

@@ -1,9 +1,10 @@
 //! A cell's headline rate. Every table, chart and answer takes it from here.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// The period that a rate is measured over: the steady state, the whole cell, or a mix of both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
     Steady,
@@ -13,7 +14,7 @@ pub enum Basis {
     Mixed,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Headline {
     pub basis: Basis,
     pub output_tokens_per_s: f64,

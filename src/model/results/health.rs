@@ -1,9 +1,10 @@
 //! The health of one GPU during a cell.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Health {
     /// Whether the GPU passed each check. None means that the reading was not available.
     #[serde(flatten)]
@@ -14,7 +15,7 @@ pub struct Health {
     pub notices: Vec<GpuNotice>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum GpuCheck {
     Responds,

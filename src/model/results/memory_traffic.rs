@@ -1,12 +1,13 @@
 //! How much of a decoding step the GPU needs just to read its memory.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A logged size includes weights that a step does not read, such as the embedding table. That is up to this share
 /// of a small model.
 const UNREAD_SHARE: f64 = 0.15;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct MemoryTraffic {
     /// The bytes that each GPU reads in one step, in GB.
     pub read_per_step_gb: f64,
@@ -20,7 +21,7 @@ pub struct MemoryTraffic {
 }
 
 /// Where the number of bytes comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TrafficSource {
     /// The label `active_weights_gb`.

@@ -33,10 +33,11 @@ use capacity::Placing;
 use cell::CellResult;
 use curve::{Curve, Together};
 use node::Checklist;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tuning::Tuning;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Results {
     pub format: u32,
     #[serde(serialize_with = "by_what_they_count")]

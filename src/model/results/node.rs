@@ -7,10 +7,11 @@ use super::warning::{Affected, ThroughputChange};
 use crate::model::counted::Counted;
 use crate::model::gpu::Device;
 use crate::stats::estimate::Estimate;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A server's speed beside the equal servers that were measured at the same time.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
 pub struct AmongOthers {
     /// The server's speed divided by the speed of the second fastest of the other servers.
     pub relative_speed: Estimate,
@@ -18,7 +19,7 @@ pub struct AmongOthers {
     pub matches: Verdict,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Checklist {
     /// False if a check failed. None if a check that the run asked for gave no answer.
     pub passed: Option<bool>,
@@ -33,7 +34,7 @@ pub struct NodeCheck {
     pub evidence: Evidence,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
     ModelsStart,
@@ -129,7 +130,7 @@ pub enum Evidence {
 }
 
 /// One GPU over all the cells of a run.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct NodeGpu {
     #[serde(flatten)]
     pub device: Device,

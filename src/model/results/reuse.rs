@@ -1,8 +1,9 @@
 //! Whether the server's prefix cache kept the contexts of sessions between their turns.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct Reuse {
     /// The share of the input tokens that the server prefilled although an earlier prompt contained them.
     /// Misses that rounding to cache blocks explains are excluded.
@@ -20,7 +21,7 @@ pub struct Reuse {
     pub returns: Vec<Return>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LossCause {
     CacheSize,
@@ -39,7 +40,7 @@ pub struct Return {
 }
 
 /// How many sessions fit in the prefix cache of a curve's server.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct CacheFit {
     pub sessions: u64,
     /// The number of tokens that the cache holds. The `_low` and `_high` fields are the bounds that the hits

@@ -3,9 +3,10 @@
 use super::verdict::Verdict;
 use crate::model::goals::Objective;
 use crate::stats::estimate::Estimate;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct SloReport {
     pub met: Verdict,
     /// The share of requests within every limit. Failures are misses.
@@ -21,7 +22,7 @@ pub struct SloReport {
     pub objectives: Vec<ObjectiveReport>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct ObjectiveReport {
     #[serde(flatten)]
     pub objective: Objective,
@@ -38,7 +39,7 @@ pub struct ObjectiveReport {
 }
 
 /// How a class of a mix performed against its own limits.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct ClassSlo {
     pub met: Verdict,
     pub objectives: Vec<ObjectiveReport>,

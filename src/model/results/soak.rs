@@ -4,9 +4,10 @@ use super::detail::Bin;
 use super::distribution::ratio;
 use super::verdict::Verdict;
 use crate::stats::policy::LARGE_CHANGE;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Soak {
     /// The period that was analysed, in seconds from the cell's start.
     pub start_s: f64,
@@ -19,7 +20,7 @@ pub struct Soak {
 }
 
 /// A figure that a soak test watches. Its unit is in its saved name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SoakFigure {
     #[serde(rename = "tokens_per_s")]
@@ -38,7 +39,7 @@ pub enum SoakFigure {
     GpuMemory,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct SoakChange {
     pub figure: SoakFigure,
     pub shape: SoakShape,
@@ -49,7 +50,7 @@ pub struct SoakChange {
     pub began_s: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SoakShape {
     Step,

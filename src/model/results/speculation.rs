@@ -1,8 +1,9 @@
 //! Speculative decoding, by the same definitions on every engine.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Speculation {
     /// `requests` if the statistics came with each measured request, or `counters` if they came from the
     /// engine's metrics.

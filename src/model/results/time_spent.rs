@@ -1,10 +1,11 @@
 //! Where a request's time goes.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// Mean times over the measured requests that succeeded. `first_token_ms` and `decoding_ms` add up to the
 /// mean E2E. Each of them is the sum of the two fields that follow it, when those fields are known.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
 pub struct TimeSpent {
     pub first_token_ms: f64,
     /// The wait for a slot, for other prompts, for the current step and for the network.

@@ -4,9 +4,10 @@ use super::point::Point;
 use super::verdict::Reason;
 use crate::model::tuning::{Change, Stage, Start};
 use crate::stats::estimate::Estimate;
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Tuning {
     pub outcome: Outcome,
     /// The user's own command, unless the outcome is `Faster`.
@@ -50,7 +51,7 @@ pub enum Outcome {
     Inconclusive(Reason),
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct KeptChange {
     /// Usually one setting. A raised limit may come with it.
     pub settings: Vec<Change>,
@@ -60,7 +61,7 @@ pub struct KeptChange {
 }
 
 /// One start of the server, and what it measured.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Trial {
     #[serde(flatten)]
     pub start: Start,
@@ -103,7 +104,7 @@ impl Trial {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Rejection {
     /// The server did not start, stopped under load, or failed the requests of every load.
@@ -128,14 +129,20 @@ impl Tuning {
     }
 }
 
-impl Serialize for Outcome {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(match self {
-            Self::Faster => "faster",
-            Self::NoCandidate | Self::Unproven | Self::Unreliable => "keep",
-            Self::SloMissed => "slo_missed",
-            Self::Failed => "failed",
-            Self::Inconclusive(_) => "inconclusive",
-        })
-    }
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum SavedOutcome {
+    Faster,
+    Keep,
+    SloMissed,
+    Failed,
+    Inconclusive,
 }
+
+written_as!(Outcome => SavedOutcome, |outcome| match outcome {
+    Self::Faster => SavedOutcome::Faster,
+    Self::NoCandidate | Self::Unproven | Self::Unreliable => SavedOutcome::Keep,
+    Self::SloMissed => SavedOutcome::SloMissed,
+    Self::Failed => SavedOutcome::Failed,
+    Self::Inconclusive(_) => SavedOutcome::Inconclusive,
+});

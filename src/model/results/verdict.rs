@@ -2,7 +2,6 @@
 
 use crate::stats::estimate::Estimate;
 use crate::stats::is_at_most;
-use serde::{Serialize, Serializer};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -69,11 +68,7 @@ impl Verdict {
     }
 }
 
-impl Serialize for Verdict {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.known().serialize(serializer)
-    }
-}
+written_as!(Verdict => Option<bool>, |verdict| verdict.known());
 
 /// Whether a cell's figures can be used in an answer.
 #[derive(Clone, Copy, Debug, PartialEq)]

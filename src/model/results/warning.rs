@@ -14,12 +14,13 @@ use crate::model::shard::Shard;
 use crate::model::stability::Pauses;
 use crate::model::validity::Defect;
 use crate::stats::estimate::Estimate;
+use schemars::JsonSchema;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// A warning's name in `results.json`. The codes are in order of importance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     RequestsFailed,
@@ -40,6 +41,7 @@ pub enum Code {
     Throttled,
     Buffered,
     Censored,
+    NetworkDelay,
     Backlog,
     LoadNotReached,
     ServerCap,
@@ -223,6 +225,12 @@ pub enum Warning {
         requests: u64,
     },
     StampsShared,
+    /// `share` is the round trip's share of the median TTFT, or of the median E2E without streaming.
+    NetworkDelay {
+        round_trip_ms: f64,
+        share: f64,
+        is_streamed: bool,
+    },
     Drift(ThroughputChange),
     ChangedDuringLevel(ThroughputChange),
     /// Each speed is a multiple of the first speed.
@@ -422,6 +430,7 @@ impl Warning {
             Self::SyntheticSpeculation { .. } => Code::SyntheticSpeculation,
             Self::Imprecise { .. } => Code::Imprecise,
             Self::StampsShared => Code::StampsShared,
+            Self::NetworkDelay { .. } => Code::NetworkDelay,
             Self::FieldsLeftOut { .. } => Code::FieldsLeftOut,
             Self::FewSamples { .. } => Code::FewSamples,
         }

@@ -12,7 +12,7 @@ use std::path::Path;
 /// The most classes in a mix. A larger number is probably a mistake.
 const MAX_CLASSES: usize = 64;
 
-const OWN_KEYS: [&str; 2] = ["name", "weight"];
+pub(super) const OWN_KEYS: [&str; 2] = ["name", "weight"];
 
 /// The flags under these `--help` headings describe the requests, so they can differ between classes.
 const WORKLOAD_HEADINGS: [&str; 3] = ["Prompts", "Prefix cache", "Generation"];
@@ -63,13 +63,17 @@ fn weight(node: &Node, variables: &Variables) -> Result<f64> {
     }
 }
 
+/// Whether each class can have its own value of this flag.
+pub(super) fn may_differ(flag: &clap::Arg) -> bool {
+    let key = flag.get_long().unwrap_or_default();
+    let heading = flag.get_help_heading().unwrap_or_default();
+    let is_workload_key = WORKLOAD_HEADINGS.contains(&heading) || OTHER_KEYS.contains(&key);
+    is_workload_key && !CELL_WIDE_KEYS.contains(&key)
+}
+
 fn refuse_cell_wide_keys(table: &Node, parser: &clap::Command) -> Result<()> {
     for (key, node) in table.entries()? {
-        let Some(flag) = flags::setting(parser, key) else { continue };
-        let heading = flag.get_help_heading().unwrap_or_default();
-        let is_workload_key =
-            WORKLOAD_HEADINGS.contains(&heading) || OTHER_KEYS.contains(&key.as_str());
-        if !is_workload_key || CELL_WIDE_KEYS.contains(&key.as_str()) {
+        if flags::setting(parser, key).is_some_and(|flag| !may_differ(flag)) {
             return Err(node.error(format!(
                 "{key} cannot differ between the classes of a mix; move it to the scenario"
             )));

@@ -61,7 +61,7 @@ impl Flags {
                 let settings = parser.get_arguments().filter_map(Arg::get_long);
                 return Err(node.unknown(key, settings.chain(layer.own_keys.iter().copied())));
             };
-            let words = words(key, node, argument.get_action(), variables, folder)?;
+            let words = words(key, node, argument, variables, folder)?;
             // Each key is parsed by itself first, so that an error can name its line.
             if let Err(error) = parser.try_get_matches_from_mut(&words) {
                 return Err(node.error(plan_error_message(&error)));
@@ -141,12 +141,12 @@ fn plan_error_message(error: &clap::Error) -> String {
 fn words(
     key: &str,
     node: &Node,
-    action: &ArgAction,
+    flag: &Arg,
     variables: &Variables,
     folder: &Path,
 ) -> Result<Vec<String>> {
-    let values = values(key, node, action)?;
-    if !action.takes_values() {
+    let values = values(key, node, flag)?;
+    if !flag.get_action().takes_values() {
         return match node.json().as_bool() {
             Some(true) => Ok(vec![format!("--{key}")]),
             Some(false) => Ok(Vec::new()),
@@ -161,18 +161,31 @@ fn words(
     Ok(words)
 }
 
+fn repeats(flag: &Arg) -> bool {
+    matches!(flag.get_action(), ArgAction::Append)
+}
+
+pub(super) fn takes_a_list(flag: &Arg) -> bool {
+    repeats(flag) || flag.get_long().is_some_and(|key| COMMA_LISTS.contains(&key))
+}
+
+pub(super) fn takes_a_table(flag: &Arg) -> bool {
+    matches!(flag.get_long(), Some("extra-body" | "label" | "header"))
+}
+
 /// A key's values: one value for each time that the flag would be typed.
-fn values(key: &str, node: &Node, action: &ArgAction) -> Result<Vec<String>> {
-    let repeats = matches!(action, ArgAction::Append);
+fn values(key: &str, node: &Node, flag: &Arg) -> Result<Vec<String>> {
     match &node.shape {
-        Shape::Table(_) if key == "extra-body" => Ok(vec![node.json().to_string()]),
-        Shape::Table(entries) if key == "label" => pairs(entries, "="),
-        Shape::Table(entries) if key == "header" => pairs(entries, ": "),
+        Shape::Table(entries) if takes_a_table(flag) => match key {
+            "label" => pairs(entries, "="),
+            "header" => pairs(entries, ": "),
+            _ => Ok(vec![node.json().to_string()]),
+        },
         Shape::List(items) if items.is_empty() => {
             Err(node.error(format!("{key} is an empty list; give it a value or remove it")))
         }
-        Shape::List(_) if repeats => node.texts(),
-        Shape::List(_) if COMMA_LISTS.contains(&key) => Ok(vec![node.texts()?.join(",")]),
+        Shape::List(_) if repeats(flag) => node.texts(),
+        Shape::List(_) if takes_a_list(flag) => Ok(vec![node.texts()?.join(",")]),
         _ => Ok(vec![node.text()?]),
     }
 }

@@ -8,6 +8,7 @@ mod layer;
 mod matrix;
 mod mistakes;
 mod node;
+pub mod schema;
 mod server;
 mod variables;
 

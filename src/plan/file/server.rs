@@ -10,7 +10,7 @@ use crate::model::numeral;
 use anyhow::Result;
 use itertools::Itertools;
 
-const SERVER_KEYS: [&str; 7] =
+pub(super) const SERVER_KEYS: [&str; 7] =
     ["command", "args", "env", "stop", "min-free-memory-gb", "copies", "gpus-per-copy"];
 
 /// The server settings from the layers that have been read so far.

@@ -1,5 +1,6 @@
 //! Why a comparison may be unfair.
 
+use super::phrases::time;
 use super::statement::Statement;
 use super::warning;
 use crate::answers::compare::Unfair;
@@ -35,6 +36,12 @@ pub fn of(unfair: &Unfair) -> Statement {
         Unfair::Tokenizer => say("The servers count the same prompts differently. Their \
                                   tokenizers or chat templates differ, so their tokens may \
                                   differ in size."),
+        Unfair::RoundTrip([baseline, other]) => say(&format!(
+            "The network's round trips differ: {} and {}. TTFT and E2E include the round trip.",
+            time(*baseline),
+            time(*other)
+        ))
+        .advise("Run both clients at the same distance from their servers."),
         Unfair::Generation(names) => {
             say(&format!("These request settings differ: {}.", names.join(", ")))
         }

@@ -9,41 +9,66 @@ use crate::answers::compare::Unfair;
 use crate::answers::compare::gate::Problem;
 use crate::answers::compare::outputs::Unknown;
 use crate::answers::compare::speculation::NoAdvice;
-use crate::model::results::bottleneck::Bottleneck;
+use crate::model::results::bottleneck::{Bottleneck, Cause};
 use crate::model::results::capacity::Assumption;
 use crate::model::results::missing::Missing;
-use crate::model::results::node::NodeCheck;
+use crate::model::results::node::{CheckStatus, NodeCheck, Topic};
 use crate::model::results::warning::{Code, Warning};
-use serde::{Serialize, Serializer};
-use serde_json::json;
+use crate::model::written_as;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-macro_rules! serialise_as {
-    ($kind:ty, $json:expr) => {
-        impl Serialize for $kind {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                $json(self).serialize(serializer)
-            }
-        }
-    };
+#[derive(Serialize, JsonSchema)]
+struct SavedWarning {
+    code: Code,
+    message: String,
 }
 
-serialise_as!(
-    Warning,
-    |it: &Warning| json!({ "code": it.code(), "message": warning::of(it).message() })
-);
-serialise_as!(Unfair, |it| json!({ "code": Code::Unfair, "message": fairness::of(it).message() }));
-serialise_as!(
-    Bottleneck,
-    |it: &Bottleneck| json!({ "cause": it.cause(), "message": bottleneck::of(it, None).message() })
-);
-serialise_as!(Missing, |it: &Missing| missing::of(*it));
-serialise_as!(Assumption, capacity::assumption);
-serialise_as!(Problem, gate::problem);
-serialise_as!(Unknown, |it| outputs::why_unknown(it).message());
-serialise_as!(NoAdvice, |it| speculation::no_advice(it).message());
-serialise_as!(Fault, |it: &Fault| calibration::fault(*it));
-serialise_as!(NodeCheck, |it: &NodeCheck| json!({
-    "check": it.topic,
-    "status": node::status(it.status).replace(' ', "_"),
-    "evidence": node::check(it).text,
-}));
+#[derive(Serialize, JsonSchema)]
+struct SavedBottleneck {
+    cause: Cause,
+    message: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct SavedCheck {
+    check: Topic,
+    status: SavedStatus,
+    evidence: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum SavedStatus {
+    Pass,
+    Fail,
+    NotChecked,
+}
+
+written_as!(Warning => SavedWarning, |it| SavedWarning {
+    code: it.code(),
+    message: warning::of(it).message(),
+});
+written_as!(Unfair => SavedWarning, |it| SavedWarning {
+    code: Code::Unfair,
+    message: fairness::of(it).message(),
+});
+written_as!(Bottleneck => SavedBottleneck, |it| SavedBottleneck {
+    cause: it.cause(),
+    message: bottleneck::of(it, None).message(),
+});
+written_as!(NodeCheck => SavedCheck, |it| SavedCheck {
+    check: it.topic,
+    status: match it.status {
+        CheckStatus::Pass => SavedStatus::Pass,
+        CheckStatus::Fail => SavedStatus::Fail,
+        CheckStatus::Inconclusive | CheckStatus::NotRequested => SavedStatus::NotChecked,
+    },
+    evidence: node::check(it).text,
+});
+written_as!(Missing => String, |it| missing::of(*it).into());
+written_as!(Assumption => String, capacity::assumption);
+written_as!(Problem => String, gate::problem);
+written_as!(Unknown => String, |it| outputs::why_unknown(it).message());
+written_as!(NoAdvice => String, |it| speculation::no_advice(it).message());
+written_as!(Fault => String, |it| calibration::fault(*it).into());

@@ -297,6 +297,13 @@ pub fn of(warning: &Warning) -> Statement {
         StampsShared => say("Several streams shared each connection, so TTFT and ITL may be \
                              wrong by a few milliseconds.")
         .advise("Remove --multiplex for exact times."),
+        NetworkDelay { round_trip_ms, share, is_streamed } => say(format!(
+            "The network's round trip of {} is {} of the median {}.",
+            time(*round_trip_ms),
+            percent(*share),
+            if *is_streamed { "TTFT" } else { "E2E" }
+        ))
+        .advise("To measure only the server, run inferload closer to the server."),
         Drift(change) => {
             let cause = if change.to < change.from {
                 "getting hot or filling its cache"

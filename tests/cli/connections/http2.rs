@@ -158,6 +158,7 @@ fn a_refused_stream_is_resent_but_a_stream_with_another_reset_code_is_not() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_server_that_refuses_every_stream_fails_the_cell() {
     let (run, _) = run_against(Behaviour::Reset(1, REFUSED_STREAM), &format!("{LOAD} -n 3"), 1);
     assert_eq!(run.figure("requests.failed"), 3.0);

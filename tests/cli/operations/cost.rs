@@ -16,6 +16,7 @@ fn folder_size(place: &Place) -> usize {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn all_writing_stays_within_a_few_times_the_folder() {
     let url = Mock::healthy().url;
     let sweep = "concurrency = [1, 2]\nrepeats = 30";

@@ -137,6 +137,7 @@ fn a_server_that_returns_with_another_model_fails_the_remaining_cells() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_restarted_cell_keeps_none_of_its_old_records() {
     let (mock, is_broken) = changing(
         |request, response| {

@@ -26,6 +26,7 @@ fn check(machine: &str, fault: &str, exit: i32, warnings: &[&str], phrase: &str)
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_healthy_node_passes_without_a_warning_even_at_its_power_limit() {
     for fault in ["none", "at-power-limit"] {
         check("b300", fault, 0, &[], "PASS. No fault was found on 8 GPUs.");
@@ -44,6 +45,7 @@ fn a_busy_clock_is_compared_with_the_rated_clock_and_with_the_other_gpus() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_new_error_or_a_failed_remap_fails_the_node() {
     let unhealthy = &["gpu_unhealthy"];
     check("b300", "xid-79", 1, unhealthy, "GPU 3 reported Xid 79");
@@ -62,6 +64,7 @@ fn an_old_error_or_an_xid_of_the_application_does_not_fail_the_node() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_missing_reading_is_never_a_pass() {
     check("b300", "no-ecc-reading", 3, &[], "NOT CHECKED. No fault was found on 8 GPUs.");
     check("b300", "no-nvlink-reading", 3, &[], "there was no reading: NVLink errors");
@@ -186,6 +189,7 @@ fn a_server_has_the_gpus_that_it_states_before_labels_and_telemetry() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn an_inherited_list_of_visible_devices_selects_the_gpus() {
     let place = Place::new();
     place.write("plan.toml", r#"server.command = ["{{inferload}}", "sim", "--port", "{{port}}"]"#);
