@@ -51,9 +51,15 @@ def json_lines(path: Path) -> Iterator[Any]:
         yield from map(json.loads, lines)
 
 
-def floor(scratch: Path) -> Client:
-    source, binary = Path(__file__).parent.parent / "benches/floor.c", scratch / "floor"
+def compiled(name: str, scratch: Path) -> Path:
+    """Builds one of the C programs in `benches`."""
+    source, binary = Path(__file__).parent.parent / f"benches/{name}.c", scratch / name
     subprocess.run(["cc", "-O2", "-o", binary, source], check=True)
+    return binary
+
+
+def floor(scratch: Path) -> Client:
+    binary = compiled("floor", scratch)
 
     def command(url: str, load: Load, out: Path) -> list[str]:
         sizes = [url.split(":")[-1], load.streams, load.requests, load.turns]

@@ -1,61 +1,72 @@
 #!/usr/bin/env python3
-"""Counts the instructions that each path takes for an event or a request, under Callgrind.
+"""Counts inferload's instructions under Callgrind, and compares them with a saved baseline.
 
-Unlike times, the counts are repeatable on a noisy host. Each count is the difference between a
-long run and a short run against the simulator, so the cost of starting cancels out.
+Each count is the difference between a long run and a short run, so the cost of starting cancels
+out. The cost of the client's timers is subtracted, so a count does not depend on how long the runs
+took. The exit code is 1 if a count has risen by more than 3%.
 """
 
 import argparse
+import json
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import clients
 import rig
 
-# The step is long enough to read each event separately, even under Callgrind.
-ENGINE = "--latency 0 --prefill 0 --step 4ms --step-per-request 0"
+BASELINE = Path(__file__).parent.parent / "benches/instructions.json"
+LARGEST_RISE = 0.03
 
-# Events that share a read cost less. A run is repeated if more than this many events shared a read.
-MOST_MERGED_EVENTS = 4
-MOST_TRIES = 10
+# Events that share a read cost less. So a run in which too many events shared a read is repeated
+# with the next step time.
+STEPS_MS = (3, 6, 12, 24)
+MOST_MERGED_SHARE = 0.005
 
 # Callgrind counts `rep movsb` once per byte, so a few large copies would dominate the count.
 COPY_BY_VECTORS = f"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold={1 << 30}"
 
+# The function that a worker thread runs.
+WORKER = "inferload::engine::worker::run"
 
-@dataclass
+
+@dataclass(frozen=True)
 class Kind:
-    """A kind of count. `flags` has a placeholder for the size of a run."""
+    """What is counted. `flags` has a placeholder for the size of a run."""
 
     name: str
     flags: str
     sizes: tuple[int, int]
-    # Each of these functions switches counting on or off while it runs. With no function, counting
-    # is always on.
-    toggles: tuple[str, ...] = ()
+    # The number of counted items per unit of size.
+    each: int = 1
+    # Instructions are counted only inside this function. None counts the whole process.
+    function: str | None = None
 
 
-# Counts a worker without `Listener::finish`. That function looks back over a reply, which it does
-# only if the host delayed the worker.
-READING = ("inferload::engine::worker::run", "inferload::engine::exchange::Listener::finish")
-EVENT = Kind("event", "-n 1 --output-tokens {}", (200, 2200), READING)
-REQUEST = Kind("request", "-n {} --output-tokens 1", (1100, 3100))
-LONG_REQUEST = Kind("request", "-n {} --output-tokens 1", (100, 300))
-TURN = Kind("turn", "-n {} --output-tokens 1 --turns 20", (100, 200))
+EVENT = Kind("event", "-n 1 --output-tokens {}", (100, 900), function=WORKER)
+REQUEST = Kind("request", "-n {} --output-tokens 1", (300, 900))
+LONG_REQUEST = Kind("request", "-n {} --output-tokens 1", (50, 150))
+TURN = Kind("turn", "-n {} --output-tokens 1 --turns 20", (20, 50), each=20)
 
 
 @dataclass
 class Case:
     name: str
     kind: Kind
-    client: str = "--input-tokens 128"
+    client: str
     server: str = ""
-    # The number of counted items per unit of size.
-    each: int = 1
+
+
+@dataclass
+class Count:
+    instructions: int
+    seconds: float
+    merged_share: float
 
 
 def cases(pem: Path) -> list[Case]:
@@ -77,59 +88,123 @@ def cases(pem: Path) -> list[Case]:
     return [
         *short,
         Case("100K tokens", LONG_REQUEST, "--input-tokens 100000"),
-        Case("20 turns of 2K", TURN, "--input-tokens 2000", each=20),
+        Case("20 turns of 2K", TURN, "--input-tokens 2000"),
     ]
 
 
-def merged_events(out: Path) -> int:
-    records = clients.json_lines(next(out.glob("cells/*/requests.jsonl")))
-    return sum(len(record["events_us"]) - record["reads"]["count"] for record in records)
+def instructions(command: list[str], folder: Path, function: str | None = None) -> int:
+    profile = folder / "profile"
+    callgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}"]
+    if function:
+        callgrind.append(f"--toggle-collect={function}")
+    rig.run(["env", COPY_BY_VECTORS, *callgrind, *command], folder)
+    total = re.search(r"^summary: ([1-9]\d*)", profile.read_text(), re.MULTILINE)
+    if not total:
+        sys.exit(f"nothing was counted; check that {function} is a symbol of the binary")
+    return int(total[1])
 
 
-def one_run(binary: str, url: str, case: Case, size: int) -> int | None:
-    """The instruction count of one run. None if the host disturbed the run."""
-    with tempfile.TemporaryDirectory() as folder:
-        profile = Path(folder, "profile")
-        callgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}"]
-        callgrind += [f"--toggle-collect={function}" for function in case.kind.toggles]
-        flags = (
-            f"--url {url} -c 1 --warmup 0 --gpus none --sample-every 0 --salt counted "
-            f"{case.client} {case.kind.flags.format(size)} --out out"
-        )
-        rig.run(["env", COPY_BY_VECTORS, *callgrind, binary, "run", *flags.split()], Path(folder))
-        total = re.search(r"^summary: ([1-9]\d*)", profile.read_text(), re.MULTILINE)
-        if not total:
-            sys.exit(f"nothing was counted; are {case.kind.toggles} still symbols?")
-        return int(total[1]) if merged_events(Path(folder, "out")) <= MOST_MERGED_EVENTS else None
+def count_run(binary: str, engine: str, flags: str, function: str | None) -> Count:
+    engine = f"--prefill 0 --step-per-request 0 {engine}"
+    with rig.simulator(binary, engine) as url, tempfile.TemporaryDirectory() as folder:
+        flags = f"--url {url} -c 1 --warmup 0 --gpus none --sample-every 0 --salt counted {flags}"
+        total = instructions([binary, "run", *flags.split(), "-o", "out"], Path(folder), function)
+        (cell,) = Path(folder, "out/cells").iterdir()
+        records = list(clients.json_lines(cell / "requests.jsonl"))
+        events = sum(len(record["events_us"]) for record in records)
+        reads = sum(record["reads"]["count"] for record in records)
+        wall_us = json.loads((cell / "cell.json").read_text())["account"]["wall_us"]
+        return Count(total, wall_us / 1e6, 1 - reads / events)
 
 
-def instructions(binary: str, url: str, case: Case, size: int) -> int:
-    for _ in range(MOST_TRIES):
-        if found := one_run(binary, url, case, size):
-            return found
+@cache
+def timer_cost(binary: str, function: str | None) -> float:
+    """The instructions per second of a client that only waits."""
+    flags = "-n 1 --input-tokens 128 --output-tokens 200"
+    short, long = (count_run(binary, f"--step {ms}ms", flags, function) for ms in (5, 25))
+    return (long.instructions - short.instructions) / (long.seconds - short.seconds)
+
+
+def count_without_timers(binary: str, case: Case, size: int) -> float:
+    flags = f"{case.client} {case.kind.flags.format(size)}"
+    for step_ms in STEPS_MS:
+        engine = f"--latency 0 --step {step_ms}ms {case.server}"
+        count = count_run(binary, engine, flags, case.kind.function)
+        if count.merged_share <= MOST_MERGED_SHARE:
+            return count.instructions - count.seconds * timer_cost(binary, case.kind.function)
     sys.exit(f"{case.name}: the host is too busy for events to be read one by one")
 
 
-def count(binary: str, case: Case) -> float:
+def per_item(binary: str, case: Case) -> float:
     small, large = case.kind.sizes
-    with rig.simulator(binary, f"{ENGINE} {case.server}") as url:
-        more = instructions(binary, url, case, large) - instructions(binary, url, case, small)
-    return more / ((large - small) * case.each)
+    more = count_without_timers(binary, case, large) - count_without_timers(binary, case, small)
+    return more / ((large - small) * case.kind.each)
+
+
+def report_instructions(binary: str, tokens: int, streams: int, requests: int) -> int:
+    """Counts `report` on a closed loop that starts evenly, and whose steps take about 10 ms."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = f"run --sim -n 1 --warmup 0 --input-tokens 128 --output-tokens {tokens} -o out"
+        subprocess.run([binary, *flags.split()], cwd=folder, check=True, capture_output=True)
+        (cell_folder,) = Path(folder, "out/cells").iterdir()
+        (record,) = clients.json_lines(cell_folder / "requests.jsonl")
+        events = [50_000 + token * 10_000 + token * token % 97 for token in range(tokens)]
+        with (cell_folder / "requests.jsonl").open("w") as file:
+            for index in range(requests):
+                sent = index * events[-1] // streams
+                record |= dict.fromkeys(["planned_us", "ready_us", "sent_us"], sent)
+                record |= {"index": index, "ended_us": sent + events[-1], "events_us": events}
+                print(json.dumps(record, separators=(",", ":")), file=file)
+        cell = json.loads((cell_folder / "cell.json").read_text())
+        cell["settings"]["load"] |= {"concurrency": streams, "requests": requests}
+        cell["account"]["peak_in_flight"] = streams
+        cell |= {"records": requests, "counters_whole": False}
+        (cell_folder / "cell.json").write_text(json.dumps(cell))
+        (cell_folder / "samples.jsonl").write_text("")
+        return instructions([binary, "report", "out"], Path(folder))
+
+
+def per_analysed_token(binary: str) -> float:
+    streams, requests, few, many = 256, 1024, 40, 200
+    short, long = (report_instructions(binary, tokens, streams, requests) for tokens in (few, many))
+    return (long - short) / (requests * (many - few))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inferload", type=Path, default="target/release/inferload")
-    parser.add_argument("only", nargs="?", default="", help="a part of the paths' names")
+    parser.add_argument("--update", action="store_true", help="save the counts as the baseline")
+    parser.add_argument("only", nargs="?", default="", help="a part of the counts' names")
     args = parser.parse_args()
     if not shutil.which("valgrind"):
         parser.error("valgrind is not installed")
-    print("| Path | For each | Instructions |\n|---|---|--:|")
+    binary = str(args.inferload.absolute())
+    baseline: dict[str, int] = json.loads(BASELINE.read_text())
+    counts: dict[str, int] = {}
+
+    def show(name: str, count: float) -> None:
+        counts[name] = round(count)
+        change = f"{count / baseline[name] - 1:+.1%}" if name in baseline else "new"
+        print(f"{name:28} {counts[name]:>10,} {change:>7}", flush=True)
+
     with tempfile.TemporaryDirectory() as folder:
         for case in cases(rig.certificate(Path(folder))):
-            if args.only in f"{case.name} {case.kind.name}":
-                found = count(str(args.inferload.absolute()), case)
-                print(f"| {case.name} | {case.kind.name} | {found:,.0f} |", flush=True)
+            if args.only in (name := f"{case.kind.name}, {case.name}"):
+                show(name, per_item(binary, case))
+    if args.only in "analysed token":
+        show("analysed token", per_analysed_token(binary))
+    if not counts:
+        parser.error(f"no count has {args.only!r} in its name")
+    if args.update:
+        BASELINE.write_text(json.dumps(baseline | counts, indent=2) + "\n")
+        return
+    risen = [name for name in counts if counts[name] > (1 + LARGEST_RISE) * baseline.get(name, 0)]
+    if risen:
+        sys.exit(
+            f"These counts rose by over {LARGEST_RISE:.0%}: {'; '.join(risen)}.\n"
+            "Remove the added work. If the work is needed, run this script with --update, and give "
+            "the reason in the commit's message."
+        )
 
 
 if __name__ == "__main__":

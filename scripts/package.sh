@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs a built binary with its completions, plans and manual, as dist/inferload-VERSION-ARCH-linux.tar.gz.
+# Packs a built binary with its completions, schemas, plans and manual, as dist/inferload-VERSION-ARCH-linux.tar.gz.
 # It fails if the binary needs any library other than glibc, or a glibc newer than GLIBC.
 #
 #   package.sh BINARY GLIBC
@@ -18,6 +18,7 @@ folder=dist/$name
 rm -rf "$folder"
 mkdir -p "$folder/completions"
 cp -R "$binary" README.md LICENSE deploy docs workloads "$folder"
+for kind in results plan; do "$binary" schema "$kind" >"$folder/$kind.schema.json"; done
 "$binary" completions bash >"$folder/completions/inferload.bash"
 "$binary" completions zsh >"$folder/completions/_inferload"
 "$binary" completions fish >"$folder/completions/inferload.fish"

@@ -7,7 +7,7 @@ import tempfile
 import termios
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,9 +37,9 @@ def certificate(scratch: Path) -> Path:
 
 
 @contextmanager
-def simulator(binary: str, flags: str) -> Iterator[str]:
-    """Starts the simulator on the server's core, and yields its URL."""
-    command = pinned(SERVER_CPU, [binary, "sim", "--port", "0", *flags.split()])
+def simulator(binary: str, flags: str, wrapper: Sequence[str] = ()) -> Iterator[str]:
+    """Starts the simulator on the server's core, under any wrapper command. Yields its URL."""
+    command = pinned(SERVER_CPU, [*wrapper, binary, "sim", "--port", "0", *flags.split()])
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout

@@ -17,6 +17,10 @@ const SLEEP: Nanos = 200 * MICROSECOND;
 /// How much longer than requested the kernel may let a sleep last.
 const OVERSLEEP: Nanos = 150 * MICROSECOND;
 
+/// After a period with many events, batching continues for this long. A slow engine's steps arrive in bursts, so
+/// the next period may be empty and the one after it full.
+const BETWEEN_BURSTS: Nanos = 200 * MILLISECOND;
+
 /// The mean gap between a stream's tokens must be at least this long, so that a sleep is far shorter than a
 /// gap.
 const SHORTEST_GAP: Nanos = 4 * MILLISECOND;
@@ -48,6 +52,7 @@ pub struct Period {
 pub struct ReadBatching {
     is_allowed: AtomicBool,
     total: AtomicU64,
+    useful_until: AtomicU64,
     paused_until: AtomicU64,
     /// When the next send is due, or 0 if none is waiting.
     due: AtomicU64,
@@ -61,7 +66,10 @@ impl ReadBatching {
         }
         let streams_are_fast = period.events * SHORTEST_GAP > period.streams * period.length;
         // With fewer than one event per sleep, a sleep would add a wake-up and save none.
-        let saves_wake_ups = period.events * SLEEP >= period.length;
+        if period.events * SLEEP >= period.length {
+            self.useful_until.store(now + BETWEEN_BURSTS, Relaxed);
+        }
+        let saves_wake_ups = now < self.useful_until.load(Relaxed);
         let is_paused = now < self.paused_until.load(Relaxed);
         self.is_allowed.store(saves_wake_ups && !streams_are_fast && !is_paused, Relaxed);
     }
@@ -113,6 +121,19 @@ mod tests {
         assert!(!batches_reads(Period { events: 64, streams: 32, ..PERIOD }));
         assert!(!batches_reads(Period { streams: 32, ..PERIOD }));
         assert!(!batches_reads(Period { inexact: 9, ..PERIOD }));
+    }
+
+    #[test]
+    fn batching_continues_between_the_steps_of_a_slow_engine() {
+        let read_batching = ReadBatching::default();
+        let batches_reads_at = |(ms, events)| {
+            read_batching.review(ms * MILLISECOND, Period { events, ..PERIOD });
+            read_batching.is_allowed.load(Relaxed)
+        };
+        assert_eq!(
+            [(20, 0), (40, 256), (60, 0), (300, 0)].map(batches_reads_at),
+            [false, true, true, false]
+        );
     }
 
     #[test]

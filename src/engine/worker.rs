@@ -28,6 +28,10 @@ const LATE: Nanos = 5 * MILLISECOND;
 /// A tick later than this is a pause. Every pause is reported to the user, however long the cell is.
 const PAUSE: Nanos = 400 * MILLISECOND;
 
+/// Hundreds of sessions can be due at once, and tokens arrive while they start. So the worker reads its sockets
+/// after each group of this many starts, which takes about 0.3 ms.
+const STARTS_BETWEEN_READS: u64 = 8;
+
 struct Worker {
     sender: Rc<Sender>,
     read_batching: Arc<ReadBatching>,
@@ -85,7 +89,7 @@ impl Worker {
         let (free, mut freed) = mpsc::unbounded_channel::<Nanos>();
         let mut unopened =
             slots.iter().flatten().map(|&slot| schedule::slot_opens(&cell.load, slot)).peekable();
-        loop {
+        for started in 1u64.. {
             let opens = unopened.peek().map(|&opens| shared.origin() + opens);
             let free_since = tokio::select! {
                 biased;
@@ -119,9 +123,9 @@ impl Worker {
             let (sender, session, slot) = (self.sender.clone(), Box::new(session), free.clone());
             let play = move || session_runner::play(sender, ticket, session, ready, Some(slot));
             tokio::task::spawn_local(prefetched(play));
-            if due.is_some() {
-                // Replies must still be read, however far the worker is behind the schedule.
-                tokio::task::consume_budget().await;
+            if started % STARTS_BETWEEN_READS == 0 {
+                // This returns after the runtime has polled for I/O, and after the tasks that the I/O woke.
+                tokio::task::yield_now().await;
             }
         }
         // The channel closes when the last session drops its sender.

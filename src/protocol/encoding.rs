@@ -10,7 +10,7 @@ use serde_json::Value;
 const ROOM_AFTER_TEXT: usize = 512;
 
 /// A buffer is kept as it is if at most this share of it is unused.
-const MOST_UNUSED: f64 = 0.1;
+const MOST_UNUSED: f64 = 0.01;
 
 pub fn encode(out: &mut Vec<u8>, value: &Value) {
     match value {

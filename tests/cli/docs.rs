@@ -8,7 +8,8 @@ use std::path::Path;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Flags of the other servers and tools that the manual mentions.
-const THIRD_PARTY_FLAGS: &str = "--bench --git --locked --path --release --test --no-deps \
+const THIRD_PARTY_FLAGS: &str = "--bench --git --locked --path --release --test --no-deps --from --wheel-dir \
+ --update --earlier --loads --plain --ignored --test-threads \
     --aiperf --models --vllm-rs --policy --session-key --collect-interval --enable-metrics \
     --block-size --kv-cache-dtype --max-num-batched-tokens --max-num-seqs \
     --per-request-spec-decode-metrics --batch-size --metrics --parallel --repeat-penalty --spec-ngram- \
@@ -88,6 +89,9 @@ fn folder_with_inputs() -> Place {
     std::fs::create_dir(place.path("traces")).unwrap();
     place.write("traces/one.json", session);
     place.write("session.json", session);
+    for name in ["b300-pass1", "b300-pass2", "experiment"] {
+        place.write(&format!("{name}.toml"), place.inferload(&format!("plans {name}")).stdout);
+    }
     let plans = std::fs::read_to_string(format!("{ROOT}/docs/plans.md")).unwrap();
     place.write("plan.toml", blocks(&plans, "toml").next().unwrap());
     // Any other plan that the reader should save has its file name in a comment on its first line.
