@@ -8,6 +8,7 @@ took. The exit code is 1 if a count has risen by more than 3%.
 
 import argparse
 import json
+import platform
 import re
 import shutil
 import subprocess
@@ -179,7 +180,11 @@ def main() -> None:
     if not shutil.which("valgrind"):
         parser.error("valgrind is not installed")
     binary = str(args.inferload.absolute())
-    baseline: dict[str, int] = json.loads(BASELINE.read_text())
+    saved = json.loads(BASELINE.read_text())
+    baseline: dict[str, int] = saved["counts"]
+    compiler = (
+        f"{subprocess.check_output(['rustc', '-V'], text=True).split()[1]} {platform.machine()}"
+    )
     counts: dict[str, int] = {}
 
     def show(name: str, count: float) -> None:
@@ -196,9 +201,14 @@ def main() -> None:
     if not counts:
         parser.error(f"no count has {args.only!r} in its name")
     if args.update:
-        BASELINE.write_text(json.dumps(baseline | counts, indent=2) + "\n")
+        saved = {"compiler": compiler, "counts": baseline | counts}
+        BASELINE.write_text(json.dumps(saved, indent=2) + "\n")
         return
-    risen = [name for name in counts if counts[name] > (1 + LARGEST_RISE) * baseline.get(name, 0)]
+    if saved["compiler"] != compiler:
+        print(f"The baseline is from Rust {saved['compiler']}, but this is Rust {compiler}.")
+    if new := [name for name in counts if name not in baseline]:
+        sys.exit(f"These counts have no baseline: {'; '.join(new)}. Add them with --update.")
+    risen = [name for name in counts if counts[name] > (1 + LARGEST_RISE) * baseline[name]]
     if risen:
         sys.exit(
             f"These counts rose by over {LARGEST_RISE:.0%}: {'; '.join(risen)}.\n"

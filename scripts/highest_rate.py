@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Finds how many token events per second one core can follow, for inferload and for the floor.
+"""Finds how many token events per second one core can read, with inferload and a minimal C client.
 
 The server is `benches/fast_server.c`, on another core. The rate rises until that core is full.
 """

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs inferload as a user would, outside the checkout. It then runs the main job and a shipped
+# Installs inferload as a user would, outside the checkout. It then runs a concurrency sweep and a shipped
 # plan, and prints the sizes and the times.
 #
 #   try-install.sh wheel FILE    with pip, in a new virtual environment, without Rust or a package index
@@ -8,6 +8,7 @@
 set -euo pipefail
 kind=${1:?give wheel, crate or git}
 source=${2:?give the file or the URL}
+[ $# = 2 ] || { echo "give only one file or URL" >&2; exit 2; }
 [ "$kind" = git ] || source=$(realpath "$source")
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
@@ -38,7 +39,7 @@ git) timed install cargo install -q --locked --root installed --git "$source" in
 esac
 
 binary=installed/bin/inferload
-timed "main job" "$binary" run --sim -c 1,8,64,256 --slo ttft.p90=100ms,per-user.p90=100 -o main
+timed sweep "$binary" run --sim -c 1,8,64,256 --slo ttft.p90=100ms,per-user.p90=100 -o sweep
 timed "shipped plan" "$binary" run demo -o demo
 [ "$kind" = git ] || stat -c "$kind: %s bytes" "$source"
 stat -c "binary: %s bytes" "$binary"

@@ -28,6 +28,9 @@ jobs:
           curl -fsS https://sh.rustup.rs | sh -s -- -y --profile minimal --default-toolchain "$version"
           echo "$HOME/.cargo/bin" >>"$GITHUB_PATH"
       - run: cargo test --locked
+      - name: Run the serial tests that need neither Chromium nor llama.cpp
+        run: |
+          cargo test --locked --test cli -- --ignored --test-threads 1 --skip page:: --skip real::
       - name: Build the binary and its wheel
         run: |
           "$PYTHON" -m venv /tmp/tools

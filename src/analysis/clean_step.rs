@@ -61,7 +61,7 @@ fn has_enough_steps(kinds: &[(&StepKind, &Views)]) -> bool {
 }
 
 /// The total seconds that the steps in `all` took beyond a clean step, for a server that prefills in every step.
-/// `known` are those of the steps that have a first token.
+/// `known` covers the steps whose prompt tokens are known, because they had a first token.
 ///
 /// A step's time is linear in its prompt tokens, so the line's value at zero tokens is the clean step. None
 /// if the line does not fit well.

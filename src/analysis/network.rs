@@ -3,7 +3,8 @@
 use crate::model::metric::{E2E, TTFT};
 use crate::model::results::cell::CellResult;
 
-/// A delay matters from this share of the wait for a reply. It is also the usual threshold of a gate.
+/// A delay is significant if it is at least this share of the wait for a reply. A gate's usual threshold is
+/// the same share.
 const LARGE_SHARE: f64 = 0.05;
 
 /// A shorter round trip is within one host or one rack, so the client cannot be moved any closer.

@@ -78,10 +78,12 @@ impl SeenSteps {
     }
 }
 
-/// Adds a step's period to the examples, unless they are enough or already have a view of the same step.
+/// Adds a step's period to the examples. Does nothing if the list is full, or already has this step.
 pub fn note_example(examples: &mut Vec<Range<f64>>, period: Range<f64>) {
-    let is_the_same_step =
-        |known: &Range<f64>| (known.end - period.end).abs() <= (period.end - period.start) / 2.0;
+    let is_the_same_step = |known: &Range<f64>| {
+        let shorter = (known.end - known.start).min(period.end - period.start);
+        (known.end - period.end).abs() <= shorter / 2.0
+    };
     if examples.len() < MIN_STEPS && !examples.iter().any(is_the_same_step) {
         examples.push(period);
     }

@@ -1,7 +1,7 @@
 //! Making the plan of `inferload run`, and `--dry-run`.
 
 use crate::answers::forecast::{Extent, Forecast};
-use crate::error::require;
+use crate::error::{require, usage};
 use crate::input::file::File;
 use crate::model::cell::Cell;
 use crate::model::folder::Planned;
@@ -55,7 +55,7 @@ pub struct PlanArgs {
 }
 
 impl PlanArgs {
-    pub fn is_file(&self) -> bool {
+    pub fn has_plan(&self) -> bool {
         self.plan.is_some()
     }
 
@@ -107,26 +107,30 @@ impl PlanArgs {
 
 /// The text of the plan file at `path`. If there is no such file, `path` may be the name of a shipped plan.
 fn text_of(path: &Path) -> Result<String> {
-    // A run's output folder often has the name of its plan.
-    if path.exists() && !path.is_dir() {
-        return read(path);
-    }
-    let Some(plan) = path.file_stem().and_then(|stem| shipped::find(stem.to_str()?)) else {
+    let with_extension = path.with_added_extension("toml");
+    // A folder does not hide a shipped plan, because a run's output folder often has the name of its plan.
+    let is_a_file = !path.is_dir() && path.symlink_metadata().is_ok();
+    if let Some(plan) = path.to_str().and_then(shipped::find).filter(|_| !is_a_file) {
         require!(
-            path.exists(),
-            "the plan {} does not exist; check the path, or run `inferload plans` for the names of \
-             the shipped plans",
-            path.display()
+            !with_extension.is_file() || read(&with_extension)? == plan.text,
+            "{0} is a shipped plan, but {0}.toml in this folder differs from it; give {0}.toml to use the \
+             file, or rename the file to use the shipped plan",
+            plan.name
         );
-        return read(path);
-    };
-    require!(
-        path == Path::new(plan.name),
-        "the plan {} does not exist; check the path, or write only `{}` to use the shipped plan",
-        path.display(),
-        plan.name
-    );
-    Ok(plan.text.to_owned())
+        return Ok(plan.text.to_owned());
+    }
+    if matches!(path.try_exists(), Ok(false)) {
+        let remedy = match path.file_stem().and_then(|stem| shipped::find(stem.to_str()?)) {
+            _ if with_extension.is_file() => format!("give {}", with_extension.display()),
+            Some(plan) => format!("write only `{}` to use the shipped plan", plan.name),
+            None => "run `inferload plans` for the names of the shipped plans".to_owned(),
+        };
+        return Err(usage!(
+            "the plan {} does not exist; check the path, or {remedy}",
+            path.display()
+        ));
+    }
+    read(path)
 }
 
 /// Reads a plan's text, and converts all line endings to `\n`.

@@ -84,7 +84,7 @@ pub fn execute(
     vllm: Option<&Translation>,
 ) -> Result<Exit> {
     require!(
-        vllm.is_none() || !args.plan.is_file(),
+        vllm.is_none() || !args.plan.has_plan(),
         "the flags of vllm bench serve have their own defaults, so they cannot be used with a \
          plan file; use the flags that `inferload run --help` lists"
     );

@@ -7,6 +7,7 @@ use anyhow::Result;
 #[derive(clap::Args)]
 pub struct Args {
     /// The kind of file to describe
+    #[arg(value_name = "results|plan")]
     file: FileKind,
 }
 

@@ -3,7 +3,7 @@
 //! Waking for each token costs more than reading the token. The kernel timestamps a token when it arrives, so
 //! a worker loses no accuracy if it sleeps briefly and then reads several tokens. That holds as long as each
 //! stream is read before its next token arrives. A worker batches reads only while its measurements show that
-//! this condition holds.
+//! this condition holds. The cost is that a closed loop's next request can wait for the end of one sleep.
 
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::sys::clock;

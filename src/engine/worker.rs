@@ -161,7 +161,6 @@ impl Worker {
         let shared = &self.sender.shared;
         let origin = shared.origin();
         let mut now = 0;
-
         loop {
             // Each interval starts exactly where the previous interval ended, so no pause is missed.
             let before = now;

@@ -54,7 +54,6 @@ impl PoolAccount {
         self.connect_us_worst = self.connect_us_worst.max(other.connect_us_worst);
         self.stale_retries += other.stale_retries;
         self.unsafe_retries += other.unsafe_retries;
-        self.note_round_trip(other.round_trip_us);
     }
 
     pub fn note_round_trip(&mut self, round_trip_us: Option<u64>) {

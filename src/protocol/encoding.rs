@@ -36,7 +36,10 @@ pub fn encode_text(out: &mut Vec<u8>, text: &str) {
     if has_escapes {
         return serde_json::to_writer(out, text).expect("JSON always serialises");
     }
-    out.reserve(text.len() + ROOM_AFTER_TEXT);
+    let quoted_length = text.len() + 2;
+    if out.capacity() - out.len() < quoted_length {
+        out.reserve(quoted_length + ROOM_AFTER_TEXT);
+    }
     out.push(b'"');
     out.extend_from_slice(text.as_bytes());
     out.push(b'"');
@@ -74,6 +77,15 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
     use serde_json::json;
+
+    #[test]
+    fn a_long_prompt_is_copied_once() {
+        let body = json!({ "prompt": "word ".repeat(100_000), "stream": true, "max_tokens": 200 });
+        let mut encoded = Vec::new();
+        encode(&mut encoded, &body);
+        let address = encoded.as_ptr();
+        assert_eq!(compact(encoded).as_ptr(), address);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

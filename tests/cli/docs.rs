@@ -89,9 +89,7 @@ fn folder_with_inputs() -> Place {
     std::fs::create_dir(place.path("traces")).unwrap();
     place.write("traces/one.json", session);
     place.write("session.json", session);
-    for name in ["b300-pass1", "b300-pass2", "experiment"] {
-        place.write(&format!("{name}.toml"), place.inferload(&format!("plans {name}")).stdout);
-    }
+
     let plans = std::fs::read_to_string(format!("{ROOT}/docs/plans.md")).unwrap();
     place.write("plan.toml", blocks(&plans, "toml").next().unwrap());
     // Any other plan that the reader should save has its file name in a comment on its first line.
@@ -142,7 +140,7 @@ fn try_run(place: &Place, words: &[&str], servers: &[Sim]) {
 /// A gate may give any verdict, because the runs are too short for a reliable verdict.
 fn expect_success(output: &Output, words: &[&str]) {
     const GATES: [&str; 3] = ["--threshold", "--require-slo", "validate-node"];
-    let is_a_gate = words.iter().any(|word| GATES.contains(word));
+    let is_a_gate = words.iter().any(|word| GATES.contains(&word.trim_end_matches(".toml")));
     if is_a_gate && matches!(output.code, Some(1 | 3)) {
         return;
     }
@@ -176,6 +174,10 @@ fn every_command_works_against_the_simulator() {
                         .replacen(" -- ", " --dry-run -- ", 1)
                         .replace("--dry-run --dry-run", "--dry-run");
                     place.inferload(&line).exits(0);
+                }
+                "plans" if words.len() == 2 => {
+                    let printed = place.inferload(&words.join(" "));
+                    place.write(&format!("{}.toml", words[1]), &printed.exits(0).stdout);
                 }
                 "run" => try_run(&place, &words, &servers),
                 "check" if !words.contains(&"--sim") => {

@@ -38,6 +38,7 @@ pub fn assert_valid_results(results: &Value) {
 fn wrong_results_do_not_match_the_schema() {
     let results = crate::examples::sweep().results;
     let changes = [
+        ("/format", json!(2)),
         ("/cells/0/status", json!("fine")),
         ("/cells/0/ttft_ms/p50", json!("12 ms")),
         ("/cells/0/requests", json!({ "ok": 1 })),
@@ -74,6 +75,26 @@ fn the_fields_in_the_manual_are_in_the_schema() {
     }
 }
 
+#[test]
+fn the_figures_and_codes_in_the_manuals_tables_are_in_the_schema() {
+    const PAGES: &str =
+        "agents.md bottlenecks.md capacity.md limits.md metrics.md nodes.md tuning.md";
+    let schema = schema("results").to_string();
+    let mut checked = 0;
+    for (name, page) in pages().iter().filter(|(name, _)| PAGES.split(' ').any(|it| it == name)) {
+        let first_column = page.lines().filter_map(|row| row.strip_prefix('|')?.split('|').next());
+        let code = first_column.flat_map(|names| names.split('`').skip(1).step_by(2));
+        let is_snake_case = |word: &&str| {
+            word.contains('_') && word.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
+        };
+        for field in code.flat_map(|path| path.split('.')).filter(is_snake_case) {
+            assert!(schema.contains(&format!("\"{field}\"")), "{name}: {field}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 100, "{checked}");
+}
+
 fn as_json(plan: &str) -> Value {
     toml::from_str(plan).unwrap()
 }
@@ -97,6 +118,7 @@ fn the_schema_and_the_program_agree_about_a_plan() {
         ("api = '{{api}}'\n[vars]\napi = 'chat'", true),
         ("label = { rack = 4 }\nextra-body = { stop = ['.'] }", true),
         ("[[mix]]\nname = 'chat'\nweight = 3\nmodel = 'sim'", true),
+        ("thinking = 'on,off'", true),
         ("concurency = 8", false),
         ("concurrency = []", false),
         ("api = 'soap'", false),

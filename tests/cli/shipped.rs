@@ -45,3 +45,15 @@ fn a_missing_file_is_never_replaced_by_a_shipped_plan() {
     place.inferload("run dmeo").exits(2).says("dmeo does not exist").says("inferload plans");
     place.inferload("plans dmeo").exits(2).says("demo");
 }
+
+#[test]
+fn an_edited_copy_is_never_ignored() {
+    let place = Place::new();
+    let shipped = place.inferload("plans mix").stdout;
+    place.write("mix.toml", &shipped);
+    place.inferload("run mix --dry-run").exits(0);
+    place.write("mix.toml", format!("seed = 7\n{shipped}"));
+    place.inferload("run mix --dry-run").exits(2).says("give mix.toml to use the file");
+    place.write("mine.toml", "sim = true");
+    place.inferload("run mine").exits(2).says("or give mine.toml");
+}

@@ -29,6 +29,7 @@ pub mod verdict;
 pub mod warning;
 
 use super::counted::by_what_they_count;
+use super::folder::FORMAT;
 use capacity::Placing;
 use cell::CellResult;
 use curve::{Curve, Together};
@@ -39,6 +40,7 @@ use tuning::Tuning;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Results {
+    #[schemars(extend("const" = FORMAT))]
     pub format: u32,
     #[serde(serialize_with = "by_what_they_count")]
     pub cells: Vec<CellResult>,

@@ -73,8 +73,9 @@ fn single_value(flag: &Arg) -> Value {
     if choices.is_empty() {
         return scalar();
     }
-    let variable = json!({ "type": "string", "pattern": r"\{\{" });
-    json!({ "anyOf": [{ "enum": choices }, variable] })
+    // Any other text must have a variable, or be several choices with commas between them.
+    let pattern = if flag.get_value_delimiter().is_some() { r"\{\{|," } else { r"\{\{" };
+    json!({ "anyOf": [{ "enum": choices }, { "type": "string", "pattern": pattern }] })
 }
 
 /// The value of a key that is not a flag.
