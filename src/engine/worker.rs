@@ -9,7 +9,7 @@ use super::shared::Shared;
 use crate::model::account::WorkerAccount;
 use crate::model::time::{self, MILLISECOND, Nanos};
 use crate::schedule;
-use crate::sys::cache::prefetched;
+use crate::sys::cache::Prefetched;
 use crate::sys::timer::Timer;
 use crate::sys::{self, clock, process};
 use anyhow::{Context, Result};
@@ -120,9 +120,14 @@ impl Worker {
                 () = cut_short => if shared.elapsed() < ready { break },
             }
             self.read_batching.wake_by(None);
-            let (sender, session, slot) = (self.sender.clone(), Box::new(session), free.clone());
-            let play = move || session_runner::play(sender, ticket, session, ready, Some(slot));
-            tokio::task::spawn_local(prefetched(play));
+            let session = session_runner::play(
+                self.sender.clone(),
+                ticket,
+                Box::new(session),
+                ready,
+                Some(free.clone()),
+            );
+            tokio::task::spawn_local(Prefetched(session));
             if started % STARTS_BETWEEN_READS == 0 {
                 // This returns after the runtime has polled for I/O, and after the tasks that the I/O woke.
                 tokio::task::yield_now().await;

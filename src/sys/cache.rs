@@ -4,6 +4,9 @@
 //! misses that are prefetched together overlap in time. Without prefetching, the code waits for each miss in
 //! turn.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
 /// The size of a cache line in bytes.
 const LINE: usize = 64;
 
@@ -34,13 +37,17 @@ pub fn prefetch_whole<T>(value: &T) {
     prefetch(start.wrapping_add(size_of::<T>().saturating_sub(1)));
 }
 
-/// Runs the future that `make` returns, and prefetches all of its state before each poll. The future is made in
-/// place, so that it lies next to its task's header and is not stored twice.
-pub async fn prefetched<F: Future>(make: impl FnOnce() -> F) -> F::Output {
-    let mut future = std::pin::pin!(make());
-    std::future::poll_fn(move |cx| {
-        prefetch_whole(&*future);
-        future.as_mut().poll(cx)
-    })
-    .await
+/// A future whose whole state is prefetched before each poll. The state is not boxed, so it lies next to its
+/// task's header. This is not an `async fn`, because that would read its own state before the prefetch.
+pub struct Prefetched<F>(pub F);
+
+impl<F: Future> Future for Prefetched<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<F::Output> {
+        prefetch_whole(&*self);
+        // SAFETY: the field is pinned whenever the wrapper is. The wrapper never moves the field, has no
+        // `Drop`, and is `Unpin` only if the field is.
+        unsafe { self.map_unchecked_mut(|wrapper| &mut wrapper.0) }.poll(cx)
+    }
 }

@@ -44,11 +44,25 @@ pub fn receive(socket: BorrowedFd, buffer: &mut ReadBuf) -> io::Result<(usize, O
         message.msg_iovlen = 1;
         message.msg_control = control.as_mut_ptr().cast();
         message.msg_controllen = size_of_val(&control) as _;
-        let count = usize::try_from(libc::recvmsg(socket.as_raw_fd(), &raw mut message, 0))
+        let count = usize::try_from(recvmsg(socket, &mut message))
             .map_err(|_| io::Error::last_os_error())?;
         buffer.assume_init(count);
         buffer.advance(count);
         Ok((count, timestamp_of(&message)))
+    }
+}
+
+/// glibc's own wrapper takes two atomic operations, to allow the cancellation of threads.
+///
+/// # Safety
+/// The buffers that `message` points at must be writable.
+unsafe fn recvmsg(socket: BorrowedFd, message: &mut libc::msghdr) -> isize {
+    // SAFETY: the caller guarantees the buffers, and the other arguments are valid.
+    unsafe {
+        cfg_select! {
+            target_os = "linux" => libc::syscall(libc::SYS_recvmsg, socket.as_raw_fd(), message, 0) as isize,
+            _ => libc::recvmsg(socket.as_raw_fd(), message, 0),
+        }
     }
 }
 

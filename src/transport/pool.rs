@@ -393,7 +393,8 @@ impl Pool {
                 Connection::One(Box::new(http1::Connection::new(wire, stream).await?))
             }
             HttpVersion::Two => {
-                let connection = http2::Connection::new(wire, stream).await?;
+                // The handshake is boxed, so that opening an HTTP/1.1 connection does not hold its state.
+                let connection = Box::pin(http2::Connection::new(wire, stream)).await?;
                 if self.is_multiplexed() {
                     self.shared.borrow_mut().push(connection.clone());
                 }
