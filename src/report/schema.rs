@@ -3,6 +3,7 @@
 use crate::model::counted::allow_both_names;
 use crate::model::metric;
 use crate::model::results::Results;
+use crate::report::wording::notes;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -16,7 +17,7 @@ pub fn of_results() -> Schema {
         .with_transform(RecursiveTransform(allow_both_names));
     let mut schema = settings.into_generator().into_root_schema_for::<Results>();
     schema.insert("title".into(), "inferload results".into());
-    schema.insert("description".into(), "docs/results.md defines the fields.".into());
+    schema.insert("description".into(), notes::OF_SCHEMA.into());
     schema
 }
 

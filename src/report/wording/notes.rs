@@ -17,6 +17,8 @@ pub const OF_WORKBOOK: &str = "On this sheet, throughput is the steady throughpu
                                sheets call it steady_output_tok_per_sec. Their other rates cover \
                                whole cells.";
 
+pub const OF_SCHEMA: &str = "docs/results.md defines the fields.";
+
 fn that_apply<const N: usize>(notes: [(bool, &str); N]) -> Vec<String> {
     notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
 }
