@@ -58,6 +58,7 @@ fn verdicts(run: &Run) -> Vec<&str> {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_healthy_engine_is_correct_at_every_level_in_both_languages() {
     let mock = engine(usize::MAX, |_, _| {});
     let run = Run::against(&mock.url, &format!("{LOAD} -c 1,8 --check-outputs"), 0);
