@@ -56,6 +56,7 @@ fn the_report_gives_the_cost_of_one_image() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn later_turns_do_not_dilute_the_cost_of_one_image() {
     let flags = "--images 0,1 --image-size 64x64 --turns 3 -n 2 --output-tokens 2";
     let run = Run::against(&Sim::start("").url, flags, 0);

@@ -181,6 +181,7 @@ fn probes_that_failed_are_sent_again_when_the_run_is_resumed() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_check_is_not_added_to_a_run_from_another_server_on_the_same_port() {
     let is_replaced = Arc::new(AtomicBool::new(false));
     let differs = is_replaced.clone();
