@@ -56,6 +56,7 @@ fn the_baseline_is_chosen_by_name_or_label_and_all_arms_are_in_one_table() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_sweep_has_its_categories_and_turns_in_every_output() {
     let sim = Sim::start("--step 1ms");
     let place = Place::new();

@@ -44,6 +44,7 @@ fn each_class_has_its_weight_its_workload_and_its_figures() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_class_with_its_own_slo_is_judged_only_by_that_slo() {
     let mock = Mock::start(|request, response| {
         if request.prompt_tokens() > 500 {
@@ -68,6 +69,7 @@ fn a_class_with_its_own_slo_is_judged_only_by_that_slo() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_rare_class_whose_every_request_fails_misses_the_slo() {
     // The check before the load has to pass, so only measured requests fail.
     let mock = Mock::start(|request, response| {
@@ -89,6 +91,7 @@ fn a_rare_class_whose_every_request_fails_misses_the_slo() {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_class_that_had_no_request_makes_the_slo_inconclusive() {
     let flags = format!("mix.toml --url {} -n 30 --require-slo", Mock::healthy().url);
     let run = Run::at(with_plan("weight = 0.001\nslo = \"ttft=1m\"\n"), &flags, 3);

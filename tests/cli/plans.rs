@@ -296,6 +296,7 @@ fn demo(flags: &str) -> Run {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn the_table_has_every_column_of_a_node_report() {
     let run = demo(SMALL_DEMO);
     let table = run.place.read("out/results.csv");

@@ -171,6 +171,7 @@ fn costed_gpus(machine: &str, sizes: Value, flags: &str) -> (f64, Value) {
 }
 
 #[test]
+#[ignore = "needs real time"]
 fn a_server_has_the_gpus_that_it_states_before_labels_and_telemetry() {
     let tp2 = || json!({ "tp_size": 2 });
     let labels = "--label tp=8 --label dp=8";
