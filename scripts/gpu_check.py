@@ -120,7 +120,8 @@ def plan(args: argparse.Namespace, gpus: int) -> str:
     return f"""
         input-tokens = 64
         output-tokens = 64
-        concurrency = 8
+        # With more streams, the GPU waits for Python, and can be too idle for the clock check.
+        concurrency = 1
         duration = "{args.seconds}s"
         wait = "{WAIT}"
         label = ["active_weights_gb={size_gb(layers_for(args.weights_gb))}"]
