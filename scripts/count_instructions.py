@@ -11,11 +11,13 @@ import json
 import platform
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import clients
@@ -28,6 +30,10 @@ LARGEST_RISE = 0.03
 # with the next step time.
 STEPS_MS = (3, 6, 12, 24)
 MOST_MERGED_SHARE = 0.005
+
+# llama.cpp's events contain times, and a round time is cheaper to parse. The simulator's times stop
+# being round after its first late step, so this addition makes them uneven from the start.
+UNEVEN_MS = 0.000137
 
 # Callgrind counts `rep movsb` once per byte, so a few large copies would dominate the count.
 COPY_BY_VECTORS = f"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold={1 << 30}"
@@ -129,7 +135,8 @@ def timer_cost(binary: str, function: str | None) -> float:
 def count_without_timers(binary: str, case: Case, size: int) -> float:
     flags = f"{case.client} {case.kind.flags.format(size)}"
     for step_ms in STEPS_MS:
-        engine = f"--latency 0 --step {step_ms}ms {case.server}"
+        # The latency keeps the first token out of the read that has the response's headers.
+        engine = f"--latency {step_ms}ms --step {step_ms + UNEVEN_MS}ms {case.server}"
         count = count_run(binary, engine, flags, case.kind.function)
         if count.merged_share <= MOST_MERGED_SHARE:
             return count.instructions - count.seconds * timer_cost(binary, case.kind.function)
@@ -187,7 +194,14 @@ def main() -> None:
     )
     counts: dict[str, int] = {}
 
-    def show(name: str, count: float) -> None:
+    def has_risen(name: str, count: float) -> bool:
+        return name in baseline and count > (1 + LARGEST_RISE) * baseline[name]
+
+    def measure(name: str, count_once: Callable[[], float]) -> None:
+        count = count_once()
+        # A rare run is up to 2% off, so one run never sets the baseline or fails the check.
+        if args.update or has_risen(name, count):
+            count = statistics.median([count, count_once(), count_once()])
         counts[name] = round(count)
         change = f"{count / baseline[name] - 1:+.1%}" if name in baseline else "new"
         print(f"{name:28} {counts[name]:>10,} {change:>7}", flush=True)
@@ -195,9 +209,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for case in cases(rig.certificate(Path(folder))):
             if args.only in (name := f"{case.kind.name}, {case.name}"):
-                show(name, per_item(binary, case))
+                measure(name, partial(per_item, binary, case))
     if args.only in "analysed token":
-        show("analysed token", per_analysed_token(binary))
+        measure("analysed token", partial(per_analysed_token, binary))
     if not counts:
         parser.error(f"no count has {args.only!r} in its name")
     if args.update:
@@ -208,8 +222,7 @@ def main() -> None:
         print(f"The baseline is from Rust {saved['compiler']}, but this is Rust {compiler}.")
     if new := [name for name in counts if name not in baseline]:
         sys.exit(f"These counts have no baseline: {'; '.join(new)}. Add them with --update.")
-    risen = [name for name in counts if counts[name] > (1 + LARGEST_RISE) * baseline[name]]
-    if risen:
+    if risen := [name for name, count in counts.items() if has_risen(name, count)]:
         sys.exit(
             f"These counts rose by over {LARGEST_RISE:.0%}: {'; '.join(risen)}.\n"
             "Remove the added work. If the work is needed, run this script with --update, and give "
